@@ -141,7 +141,9 @@ def _products(bf16: bool) -> dict[str, Work]:
 
 def _against_benchmarl() -> Row:
     spec = Spec.plain([18] * 4, [0] * 4, [2] * 4)
-    population = Population(spec, [SoftSettings(critic="concat", hidden=64, critic_clip=5, policy_clip=5)], 0)
+    population = Population(
+        spec, [SoftSettings(critic="concat", hidden=64, critic_gradient_clip=5, policy_gradient_clip=5)], 0
+    )
     with peer("benchmarl", 64) as theirs:
         ours, others = (time / 50 for time in seconds(_updates(population, _filled(spec), 256, 50), theirs))
     measured = f"{others / ours:.1f} times ({_ms(ours)} against {_ms(others)})"

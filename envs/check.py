@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from .buffers import Step
 from .errors import RunError
 from .external import ExternalVec, InProcess
 from .inspector import Inspector
 from .make import make_vec
 from .spec import Roles, Spec
-from .vector import Step, VecEnv
+from .vector import VecEnv
 from .wrappers import whole_number
 
 # An episode that outlasts either is given up, and ends the play.

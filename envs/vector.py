@@ -12,8 +12,6 @@ from .errors import InputError, RunError
 from .spec import Spec
 from .wrappers import DelayedReward, ObservationNoise, Wrappers, whole_number
 
-__all__ = ["Step", "VecEnv"]
-
 
 class VecEnv(ABC):
     """Copies of a task that step together and reset in the step that ends their episode.

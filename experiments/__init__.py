@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ..envs.errors import InputError, RunError
+
 if TYPE_CHECKING:
     from .policies import load
     from .runs import resume, train
 
-__all__ = ["load", "resume", "train"]
+__all__ = ["InputError", "RunError", "load", "resume", "train"]
 
 
 def __getattr__(name: str) -> Any:

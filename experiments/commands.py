@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..envs.errors import InputError
 from ..marl.settings import ALGORITHMS
 from .config import PRESETS, STUDIES, Config, checked_address, make_config, named_files, run_name
-from .reading import as_number, parse_overrides
+from .reading import as_number, flatten, parse_overrides
 from .reports.tables import return_format
 from .validation import validate
 
@@ -48,6 +48,9 @@ def run_resume(arguments: Namespace) -> None:
 def run_eval(arguments: Namespace) -> None:
     settings = parse_overrides(arguments.settings)
     _only(settings, ("env", "env_args", "wrappers", "workers", "env_timeout", "eval"), "eval")
+    for key, _ in flatten(settings):
+        if key in ("eval.every", "eval.episodes", "eval.final_episodes", "eval.video"):
+            raise InputError(f"{key}: that is for training; `covey eval` has --episodes N and --video FILE")
     episodes = arguments.episodes and whole_number("--episodes", arguments.episodes, 1)
     seed = whole_number("--seed", arguments.seed, 0)
     video = None if arguments.video is None else _file_to_write(arguments.video, ".mp4", ".gif")

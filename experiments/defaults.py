@@ -21,34 +21,48 @@ def completed(config: Config, spec: Spec, compiled: bool) -> Config:
     return validate(Config, merge(_defaults(config, spec, compiled), config.given()))
 
 
+def idle_keys(config: Config, spec: Spec, compiled: bool) -> dict[str, str]:
+    """The keys that were given other values than their defaults to no effect, each with what it needs."""
+    defaults, whole, idle = _defaults(config, spec, compiled), completed(config, spec, compiled), {}
+    for name in ("learner", "replay"):
+        section = getattr(whole, name)
+        usual = type(section)().model_dump() | defaults[name]
+        needs = section.idle().items()
+        idle |= {f"{name}.{key}": need for key, need in needs if getattr(section, key) != usual[key]}
+    return idle
+
+
 def _defaults(config: Config, spec: Spec, compiled: bool) -> dict[str, Any]:
     """None of these depends on `steps`, so that extending a run equals having asked for more at once."""
-    algorithm = ALGORITHMS[config.algo]
-    alone = 4 if config.actors else 1
-    copies = max(algorithm.copies, 64 if compiled else 8 if spec.num_agents > 1 else alone)
-    copies = config.num_envs if "num_envs" in config.model_fields_set else copies
+    algorithm, copies = ALGORITHMS[config.algo], _copies(config, spec, compiled)
+    implied = {key: allowed[0] for key, allowed in algorithm.choices.items()}
+    given = implied | config.given().get("learner", {})
     capacity = max(least_capacity(spec, copies), min(1_000_000, DEFAULT_REPLAY_BYTES // row_bytes(spec)))
     defaults: dict[str, Any] = {
         "num_envs": copies,
-        "learner": {key: allowed[0] for key, allowed in algorithm.choices.items()},
+        "learner": implied,
         "replay": {"capacity": capacity},
+        "population": {"score": {"window": max(5, copies)}},
     }
     if compiled:
         defaults["replay"]["start"] = 5000
         defaults["eval"] = {"every": 20_000, "episodes": 250, "final_episodes": 2000, "copies": 250}
         defaults |= {"log": {"every": 10_000}, "checkpoint": {"every": 250_000}}
-    chosen = "encoder" in config.learner.model_fields_set
-    encoder = config.learner.encoder if chosen else default_encoder(spec)
-    if encoder != "none":
+    if (encoder := given.get("encoder") or default_encoder(spec)) != "none":
         network = {"encoder": encoder, "hidden": WIDTH_AFTER[encoder], "depth": 1}
         defaults["learner"] |= network | {"observation_scaling": "none"}
-    defaults = merge(defaults, algorithm.defaults(Task(spec, compiled, copies)))
-    # An algorithm may ask for more copies, or for a smaller replay.
-    copies = config.num_envs if "num_envs" in config.model_fields_set else defaults["num_envs"]
-    defaults["population"] = {"score": {"window": max(5, copies)}}
-    if isinstance(config.learner, OffPolicySettings):
+    defaults = merge(defaults, algorithm.defaults(Task(spec, compiled, copies, given)))
+    if isinstance(config.learner, OffPolicySettings):  # an algorithm may ask for a smaller replay only
         defaults["replay"]["capacity"] = min(capacity, defaults["replay"]["capacity"])
     return merge(defaults, _for_screens(config, encoder, defaults) if encoder in ("small", "nature") else {})
+
+
+def _copies(config: Config, spec: Spec, compiled: bool) -> int:
+    if "num_envs" in config.model_fields_set:
+        return config.num_envs
+    algorithm, alone = ALGORITHMS[config.algo], 4 if config.actors else 1
+    for_task = 64 if compiled else 8 if spec.num_agents > 1 else alone
+    return max(for_task, algorithm.copies, algorithm.image_copies if spec.image else 1)
 
 
 def _for_screens(config: Config, encoder: str, usual: dict[str, Any]) -> dict[str, Any]:

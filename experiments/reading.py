@@ -88,6 +88,15 @@ def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
 def write_settings(settings: dict[str, Any]) -> str:
     """YAML that `read_settings` reads back equal, with tuples as lists and paths as text."""
     return yaml.dump(_plain(settings, ()), Dumper=_Dumper, sort_keys=False, width=MAX_BYTES)

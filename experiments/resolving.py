@@ -1,6 +1,7 @@
 """Completes a config once its environment is known: defaults by task, each `auto`, and whether it fits."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from ..marl.kernels.lanes import HAS_BF16
 from ..marl.settings.on_policy import OnPolicySettings
 from ..populations.scores import Scores
 from .config import Config
-from .defaults import completed
+from .defaults import completed, idle_keys
 from .functions import Factory, anchored, own_functions
 from .room import check_room
+from .wrapper_settings import WrapperSettings
 
 log = logging.getLogger("covey")
 
@@ -46,6 +48,7 @@ def resolve(config: Config, factory: Factory | None = None) -> Config:
     # In a worker if the user asked for any, in case the environment cannot live in this process.
     with open_envs(config, factory, 1, config.seed, state=False) as one:
         spec, compiled = one.spec, one.compiled
+        wrappers = one.wrappers.completed(atari=False)
     given, config = config, completed(config, spec, compiled)
     if config.learner.uses_state and spec.api == "parallel" and not compiled:  # only the defaults can tell
         with open_envs(config, factory, 1, config.seed) as one:
@@ -58,6 +61,9 @@ def resolve(config: Config, factory: Factory | None = None) -> Config:
             member.check(spec, config.replay, config.num_envs)
     except ValueError as error:
         raise InputError(_first_message(error)) from None
+    for key, need in idle_keys(given, spec, compiled).items():
+        log.warning(f"{key} has no effect without {need}")
+    config.wrappers = WrapperSettings(**asdict(wrappers))
     config.population.size = len(members)
     Scores(len(members), config.population.score, spec)
     check_room(config, spec, members)

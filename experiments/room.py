@@ -38,8 +38,9 @@ def check_room(config: Config, spec: Spec, members: list[LearnerSettings]) -> No
     batch = max(config.learner.batch_size, config.population.transfer.batch_size)
     per_copy = 8 * max(row, 4 * spec.num_agents * spec.obs_size) + max(row_costs)
     judged = min(config.eval.copies, max(config.eval.episodes, config.eval.final_episodes))
+    stored = capacity * row + members[0].replay_bytes(spec, capacity)
     needs = {
-        f"replay.capacity: {capacity:,} rows of {row:,} bytes": capacity * row,
+        f"replay.capacity: {capacity:,} rows of {stored // capacity:,} bytes": stored,
         # Weights, targets, gradients and Adam's moments, twice over for the copy that a checkpoint takes.
         f"learner.hidden: {len(members)} x networks of width {width:,}": 4 * 10 * sum(weights),
         f"learner.batch_size: batches of {batch:,}": batch * sum(row_costs),

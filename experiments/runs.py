@@ -41,6 +41,7 @@ RESUME_KEYS = (
     "stop_at_return",
     "env",
     "device",
+    "precision",
     "workers",
     "threads",
     "env_timeout",
@@ -123,8 +124,8 @@ def resume(
     """Goes on from a run's latest checkpoint, to the same bits as if it had never stopped.
 
     `steps=N` is a new total, and extends a finished run. `env=factory` is needed if the run's factory
-    cannot be imported by name. `device`, `workers`, `threads`, `env_timeout`, `stop_at_return`, `ray` and
-    the number of `actors` may change.
+    cannot be imported by name. `device`, `precision`, `workers`, `threads`, `env_timeout`, `stop_at_return`,
+    `ray` and the number of `actors` may change.
     """
     for key in settings.keys() - RESUME_KEYS:
         raise InputError(

@@ -1,7 +1,6 @@
 """A study file, and the runs that it asks for. `docs/studies.md` has the format. Does not import torch."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import Field
 from ..envs.errors import InputError
 from ..marl.settings import Section
 from .config import PRESETS, STUDIES, Config, find_named, overridden, read_named
-from .reading import expand, read_settings
+from .reading import expand, flatten, read_settings
 from .validation import validate
 
 Settings = dict[str, Any]
@@ -127,15 +126,6 @@ def read_study(source: str | Path, overrides: Settings) -> Study:
             problems[cell] = str(error)
     study.refuse(problems)
     return study
-
-
-def flatten(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted key."""
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def show(value: Any) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
@@ -12,14 +12,18 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ..envs.errors import InputError, RunError
+from .config import Config
+from .reading import flatten, read_settings
 from .storage.files import PARTIAL, write_atomically
 from .storage.run_folder import CONFIG, LOCK, RESULT
-from .study import Cell, Settings, Study, flatten, show
+from .study import Cell, Settings, Study, show
+from .validation import validate
 
 MANIFEST, STUDY_FORMAT = "study.json", 1
 # These say how a run is carried out, and change nothing that it learns.
 FREE_KEYS = ("workers", "threads", "env_timeout", "report", "eval.video")
 FREE_KEYS += ("ray.address", "ray.timeout", "ray.cpus", "ray.gpus")
+INHERITED = {"num_envs", "wrappers", "learner", "replay", "population", "eval"}
 _RESERVED = {MANIFEST, "figures", "report.html", "marl_eval.json"}
 
 
@@ -118,6 +122,15 @@ class StudyFolder:
 
     def finished(self, entry: Entry) -> bool:
         return (self.path / entry.folder / RESULT).is_file()
+
+    def defaults_so_far(self, cell: Cell) -> Settings:
+        """What a begun run of the cell learns by. Further seeds keep to it, though defaults may change."""
+        for entry in self.entries:
+            if entry.cell == cell and self.begun(entry):
+                with suppress(InputError):  # a damaged run is reported when it is resumed or read
+                    config = validate(Config, read_settings(self.path / entry.folder / CONFIG))
+                    return config.model_dump(include=INHERITED, exclude={"eval": {"video"}})
+        return {}
 
     def waiting(self, study: Study) -> list[Entry]:
         """The study's unfinished runs, seed by seed, so that a study stopped early is balanced."""

@@ -10,6 +10,7 @@ from .cluster.sweep_pool import ClusterPool
 from .config import Config
 from .interrupts import Interrupts
 from .progress import Progress
+from .reading import merge
 from .storage.logs import read_rows
 from .study import Cell, Study
 from .study_folder import Entry, StudyFolder
@@ -108,7 +109,10 @@ class _Sweep:
 
     def _job(self, folder: StudyFolder, entry: Entry) -> Job:
         own = {"seed": entry.seed, "out": str(folder.path / entry.folder)}
-        return Job(entry, "resume" if folder.begun(entry) else "train", self.study.settings(entry.cell) | own)
+        settings = self.study.settings(entry.cell) | own
+        if folder.begun(entry):
+            return Job(entry, "resume", settings)
+        return Job(entry, "train", merge(folder.defaults_so_far(entry.cell), settings))
 
     def _warn(self, label: str, text: str) -> None:
         """Each text once, since most hold for every seed."""

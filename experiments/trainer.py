@@ -26,6 +26,7 @@ from .judging import Judge
 from .metrics import Clock, Row, Tally, learner_columns, member_rows
 from .policies import stored_policies
 from .progress import Progress
+from .reading import flatten
 from .storage.checkpoints import Checkpoints
 from .storage.logs import Logs
 
@@ -76,14 +77,13 @@ class Training:
 
     def fixed_settings(self) -> dict[str, Any]:
         """The settings that the saved state is only valid with."""
-        config = self.config.model_dump()
-        fixed = {key: config[key] for key in ("algo", "seed", "num_envs")} | {
-            "population.size": self.population.size
-        }
-        fixed["actors"] = "1 or more" if self.config.actors else 0
-        return fixed | {
-            f"{s}.{k}": v for s in ("learner", "replay", "wrappers") for k, v in config[s].items()
-        }
+        keys = {"algo", "seed", "num_envs", "wrappers", "learner", "replay", "population"}
+        fixed = dict(flatten(self.config.model_dump(include=keys)))
+        members = self.config.population.members or ()  # without the keys that a later release may add
+        fixed["population.members"] = [member.model_dump(exclude_none=True) for member in members]
+        for key in ("population.selection.rule", "population.transfer.method"):  # its file may move
+            fixed[key] = fixed[key].rpartition(":")[2]
+        return fixed | {"actors": "1 or more" if self.config.actors else 0}
 
     _PARTS = ("population", "controller", "judge", "tally", "clock")
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..envs.vector import Step, VecEnv
+from ..envs.buffers import Step
+from ..envs.vector import VecEnv
 from .noise import Noise
 
 

@@ -98,7 +98,7 @@ class Controller:
                 who = "the learner's loss" if alone else f"the loss of member {member}, the last healthy one,"
                 raise RunError(
                     f"{who} stopped being finite for agent {agent} at step {self.step}; "
-                    "try a smaller learner.lr, or set learner.critic_clip and learner.policy_clip"
+                    "try a smaller learner.lr, or clip the gradients"
                 )
             # One that diverges again and again waits ever longer, or teaching it would take over the run.
             gaps = 2 ** min(self.failures[member], 20) - 1

@@ -203,7 +203,7 @@ class Population:
             }
             for member in range(self.size)
         ]
-        totals = self.totals.cpu().numpy().copy()
+        totals = dict(zip(self.cohorts[0].METRICS, self.totals.cpu().numpy().copy(), strict=True))
         return {"members": members, "noise": self.noise.state_dict(), "totals": totals, "summed": self.summed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -213,5 +213,6 @@ class Population:
             cohort.retune(row, restored(saved["settings"]))
         self._refresh()
         self.noise.load_state_dict(state["noise"])
-        self.totals.copy_(self.totals.new_tensor(state["totals"]))
+        for name, total in zip(self.cohorts[0].METRICS, self.totals, strict=True):
+            total.copy_(total.new_tensor(state["totals"].get(name, 0.0)))  # a later release may log more
         self.summed = state["summed"]

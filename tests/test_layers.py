@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import covey.envs
+import covey.experiments
+
 ROOT = Path(__file__).parent.parent
 LAYERS = ["envs", "marl", "populations", "experiments"]  # each may import those before it
 
@@ -40,6 +43,14 @@ def test_imports_between_the_layers_are_relative_and_run_one_way(layer):
         if (name.split(".")[1] not in allowed if relative else name.split(".")[0] in ["covey", *LAYERS])
     ]
     assert wrong == []
+
+
+def test_the_public_names_are_these_and_no_others():
+    files = (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py"))
+    listing = sorted(str(file.relative_to(ROOT)) for file in files if "\n__all__" in file.read_text("utf-8"))
+    assert listing == ["envs/__init__.py", "experiments/__init__.py"]
+    assert covey.envs.__all__ == ["make_vec", "parallel_env"]
+    assert covey.experiments.__all__ == ["InputError", "RunError", "load", "resume", "train"]
 
 
 def test_envs_never_imports_torch():

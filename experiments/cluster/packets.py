@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...envs.vector import Step
+from ...envs.buffers import Step
 from ...marl.collection import Chunk, Episodes
 
 Tensors = list[dict[str, np.ndarray]]  # of each cohort

@@ -30,8 +30,8 @@ learner:
   reward_scaling: none
   logit_penalty: 0
   weight_decay: 0
-  critic_clip: null
-  policy_clip: null
+  critic_gradient_clip: null
+  policy_gradient_clip: null
 replay: {capacity: 1e6, start: 10_000, n_step: 1}
 population:
   size: 3

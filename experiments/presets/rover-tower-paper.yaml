@@ -31,6 +31,6 @@ learner:
   reward_scaling: standardize
   logit_penalty: 1e-3
   weight_decay: 1e-3
-  critic_clip: 10
-  policy_clip: 0.5
+  critic_gradient_clip: 10
+  policy_gradient_clip: 0.5
 replay: {capacity: 1e6, start: 1024, n_step: 1}

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...envs.errors import InputError, RunError
+from ..reading import flatten
 from ..statistics import Estimate, area_under_curve, bootstrap, first_reach, mean
-from ..study import Cell, flatten
+from ..study import Cell
 from ..study_folder import FREE_KEYS, Entry, StudyFolder
 from .records import Record
 

@@ -40,8 +40,6 @@ from .encoding import (
 from .files import FORMAT_VERSION, PARTIAL, make_folder, sync_folder, write_durably, writing
 from .segments import StoredTable, Table, fill_table, read_segment, store_table
 
-__all__ = ["Checkpoints", "Table"]
-
 NAMES = ("latest", "best")
 MANIFEST, ARRAYS = "state.json", "arrays.safetensors"
 READ_ATTEMPTS = 100  # each one after the first follows a save by another process

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...envs.spec import Spec
-from ..nn.adam import Adam, clip_scale, squared_norms
+from ..nn.adam import Adam, clip_scales
 from ..nn.critics import CRITICS
 from ..nn.defaults import stock_defaults
 from ..noise import Noise
@@ -86,17 +86,14 @@ class ActorCritic(Stack):
 
     def _step_critic(self, loss: Tensor, *, move_targets: bool = True, average_shared: bool = False) -> None:
         """Every agent's loss reaches the shared networks; `average_shared` takes the mean, not the sum."""
-        weights, scales = self.critic_weights, None
+        weights, limit = self.critic_weights, self.settings.critic_gradient_clip
         gradients = torch.autograd.grad(loss, weights)
         if average_shared:
             shared = {id(x) for network in self.critic.shared() for x in network.parameters()}
             for tensor, gradient in zip(weights, gradients, strict=True):
                 if id(tensor) in shared:
                     gradient /= self.spec.num_agents
-        if self.settings.critic_clip:
-            squares = torch.cat([squared_norms(gradient) for gradient in gradients], 1).sum(1, keepdim=True)
-            scale = clip_scale(squares, self.settings.critic_clip * self.spec.num_agents)
-            scales = [scale.expand(tensor.shape[:2]).contiguous() for tensor in weights]
+        scales = clip_scales(gradients, limit and limit * self.spec.num_agents, jointly=True)
         targets = self.critic_targets if move_targets else None
         self.critic_adam.step(
             weights, gradients, self.critic_lr, scales=scales, targets=targets, tau=self.tau
@@ -104,9 +101,9 @@ class ActorCritic(Stack):
 
     def _step_policy(self, loss: Tensor) -> None:
         """The target policy follows, if there is one."""
-        weights, limit = [self.policy.network.weights], self.settings.policy_clip
+        weights, limit = [self.policy.network.weights], self.settings.policy_gradient_clip
         gradients = torch.autograd.grad(loss, weights)
-        scales = [clip_scale(squared_norms(gradients[0]), limit)] if limit else None
+        scales = clip_scales(gradients, limit)
         targets = list(self.target_policy.parameters())
         self.policy_adam.step(weights, gradients, self.lr, scales=scales, targets=targets, tau=self.tau)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...envs.spec import Spec
-from ..nn.adam import Adam, clip_scale, squared_norms
+from ..nn.adam import Adam, clip_scales
 from ..nn.defaults import stock_defaults
 from ..nn.likelihood import LikelihoodPolicy
 from ..nn.state_values import ValueScaling, moments, value_function
@@ -37,7 +37,7 @@ def generalised_advantages(errors: Tensor, carried: Tensor) -> Tensor:
 
 
 class PolicyGradient(Stack):
-    METRICS = ("critic_loss", "policy_loss", "entropy", "policy_change")
+    METRICS = ("critic_loss", "policy_loss", "entropy", "kl")
 
     @stock_defaults()
     def __init__(self, spec: Spec, members: Sequence[OnPolicySettings], noise: Noise) -> None:
@@ -104,8 +104,5 @@ class PolicyGradient(Stack):
             return Update(torch.stack(metrics))
 
     def _step(self, adam: Adam, weights: Sequence[Tensor], loss: Tensor, lr: Tensor) -> None:
-        gradients, scales = torch.autograd.grad(loss.sum(), weights), None
-        if limit := self.settings.gradient_clip:
-            first, *rest = map(squared_norms, gradients)
-            scales = [clip_scale(sum(rest, first), limit)] * len(weights)
-        adam.step(weights, gradients, lr, scales=scales)
+        gradients = torch.autograd.grad(loss.sum(), weights)
+        adam.step(weights, gradients, lr, scales=clip_scales(gradients, self.settings.gradient_clip))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ...envs.spec import Spec
-from ..nn.adam import Adam, clip_scale, squared_norms
+from ..nn.adam import Adam, clip_scales
 from ..nn.defaults import stock_defaults
 from ..nn.distributions import Categorical, one_hot
 from ..nn.mixers import MIXERS
@@ -43,7 +43,7 @@ class Losses(NamedTuple):
 
 
 class QLearning(Stack):
-    METRICS = ("q_loss", "q")
+    METRICS = ("critic_loss", "q")
 
     since_copy: Tensor
 
@@ -85,10 +85,8 @@ class QLearning(Stack):
         loss = (loss * (present if batch.weight is None else present * batch.weight)).mean(-1)
         total = loss.sum()
         if peers is not None:
-            total = (
-                total
-                + (self._pull(peers, head.mean(head.returns(z)), batch.mask) * batch.present).mean(-1).sum()
-            )
+            pull = self._pull(peers, head.mean(head.returns(z)), batch.mask)
+            total = total + (pull * batch.present).mean(-1).sum()
         self._step(total, mixer=not policy_only)
 
         with torch.no_grad():
@@ -139,21 +137,21 @@ class QLearning(Stack):
             choosing = head.mean(self._returns(self.policy.network, rows.later(self.policy.network)))
         reward = batch.reward
         if settings.munchausen:  # Vieillard, Pietquin and Geist (2020), eq. 2
-            tau, q = settings.temperature, head.mean(self._returns(target, rows.now(target)))
+            tau, q = settings.munchausen_temperature, head.mean(self._returns(target, rows.now(target)))
             policy, next_policy = (
                 Categorical(q / tau, batch.mask),
                 Categorical(choosing / tau, batch.next_mask),
             )
             log_policy = (tau * (policy.log_probs * action).sum(2)).clamp(min=LOG_POLICY_FLOOR)
-            reward = reward + settings.alpha * log_policy + batch.discount * tau * next_policy.entropy(None)
+            reward = (
+                reward + settings.gap_weight * log_policy + batch.discount * tau * next_policy.entropy(None)
+            )
             return reward, _of(returns, next_policy.probs)
-        if (
-            settings.pal
-        ):  # Bellemare et al. (2016), section 5.1: the smaller gap, now or on repeating the action
+        if settings.pal:  # Bellemare et al. (2016), 5.1: the smaller gap, now or on repeating the action
             gap = _gap(head.mean(self._returns(target, rows.now(target))), batch.mask, action)
             next_gap = _gap(next_q, batch.next_mask, action) * (batch.discount > 0)
             repeatable = ((action * batch.next_mask).sum(2) > 0) | (batch.discount == 0)
-            reward = reward - settings.alpha * torch.where(repeatable, torch.minimum(gap, next_gap), gap)
+            reward = reward - settings.gap_weight * torch.where(repeatable, torch.minimum(gap, next_gap), gap)
         return reward, _of(returns, one_hot(greedy(choosing, batch.next_mask), self.spec.choices))
 
     def _returns(self, network: QNetwork, features: Tensor) -> Tensor:
@@ -172,15 +170,18 @@ class QLearning(Stack):
             tau = (self.since_copy.add_(1).remainder_(every) == 0).float()
         found = iter(torch.autograd.grad(loss, [x for _, network, _ in parts for x in network.parameters()]))
         for adam, network, target in parts:
-            weights, scales = list(network.parameters()), None
+            weights = list(network.parameters())
             gradients = [next(found) for _ in weights]
-            if limit:
-                scales = _clip_scales(gradients, limit, jointly=network is self.critic)
+            scales = clip_scales(gradients, limit, jointly=network is self.critic)
             adam.step(weights, gradients, self.lr, scales=scales, targets=list(target.parameters()), tau=tau)
 
     def _pull(self, peers: Peers, q: Tensor, mask: Tensor) -> Tensor:
+        """Under a mixer an agent has only its share of the team's loss, and so of this."""
         choice = CHOICE_TEMPERATURE * _choice_divergence(q, peers.outputs.policy, mask)
-        return (choice * peers.policy_weight[..., None, None]).sum(0) + peers.pull_q(q[:, None], mask)[:, 0]
+        pull = (choice * peers.policy_weight[..., None, None]).sum(0)
+        if self.settings.mixer != "qmix":  # there each member's mixer gives its Q values their meaning
+            pull = pull + peers.pull_q(q[:, None], mask)[:, 0]
+        return pull if self.critic is None else pull / self.spec.num_agents
 
     @torch.no_grad()
     def outputs(self, batch: Batch) -> Outputs:
@@ -235,10 +236,3 @@ def _gap(q: Tensor, mask: Tensor, action: Tensor) -> Tensor:
 
 def _choice_divergence(q: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
     return Categorical(q / CHOICE_TEMPERATURE, mask).kl_from(Categorical(teacher / CHOICE_TEMPERATURE, mask))
-
-
-def _clip_scales(gradients: Sequence[Tensor], limit: float, *, jointly: bool) -> list[Tensor]:
-    """By the norm of each weight set over all the gradients, or of all sets `jointly`."""
-    squares = [squared_norms(x).sum(1, keepdim=True) if jointly else squared_norms(x) for x in gradients]
-    scale = clip_scale(sum(squares[1:], squares[0]), limit)
-    return [scale.expand(gradient.shape[:2]).contiguous() for gradient in gradients]

@@ -64,7 +64,7 @@ class Adam(nn.Module):
                     target.lerp_(weights, tau[:, None, None])
 
 
-def squared_norms(gradient: Tensor) -> Tensor:
+def _squared_norms(gradient: Tensor) -> Tensor:
     """[P, sets, n] to [P, sets]."""
     if not applies(gradient):
         return gradient.square().sum(-1)
@@ -73,6 +73,13 @@ def squared_norms(gradient: Tensor) -> Tensor:
     return out
 
 
-def clip_scale(squared_norm: Tensor, limit: float) -> Tensor:
-    """The factor that brings a gradient's norm down to `limit`, as torch's `clip_grad_norm_` has it."""
-    return (limit / (squared_norm.sqrt() + 1e-6)).clamp(max=1)
+def clip_scales(gradients: Sequence[Tensor], limit: float | None, *, jointly: bool = False) -> list[Tensor]:
+    """The `scales` that bring a norm down to `limit`, as torch's `clip_grad_norm_` has it; none without one.
+
+    The norm is that of each weight set over all the gradients, or of all of a member's sets `jointly`.
+    """
+    if not limit:
+        return []
+    first, *rest = (x.sum(1, keepdim=True) if jointly else x for x in map(_squared_norms, gradients))
+    scale = (limit / (sum(rest, first).sqrt() + 1e-6)).clamp(max=1)
+    return [scale.expand(gradient.shape[:2]).contiguous() for gradient in gradients]

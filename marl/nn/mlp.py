@@ -105,10 +105,7 @@ class MLP(nn.Module):
             x = matrix @ x if bias is None else matrix @ x + bias[..., None]
             if depth == len(self.sizes):
                 break
-            if self.layer_norm:
-                variance, mean = torch.var_mean(x, -2, correction=0, keepdim=True)
-                x = (x - mean) * (variance + kernels.NORM_EPSILON).rsqrt()
-            x = functional.leaky_relu(x, self.slope)
+            x = activated(x, self.slope, layer_norm=self.layer_norm)
         return x if self.last_slope == 1 else functional.leaky_relu(x, self.last_slope)
 
     def _each_slot(self, x: Tensor) -> Tensor:
@@ -121,6 +118,14 @@ class MLP(nn.Module):
         return (self.owner[:, None] == torch.arange(self.sets, device=weights.device)).to(
             weights.dtype
         ) @ weights
+
+
+def activated(x: Tensor, slope: float, *, layer_norm: bool) -> Tensor:
+    """What follows a hidden layer's product, [..., features, B]."""
+    if layer_norm:
+        x = x - x.mean(-2, keepdim=True)
+        x = x * (x.square().mean(-2, keepdim=True) + kernels.NORM_EPSILON).rsqrt()
+    return functional.leaky_relu(x, slope)
 
 
 def in_blocks(x: Tensor) -> Tensor:

@@ -5,10 +5,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..noise import Noise
-from .mlp import MLP
+from .mlp import MLP, activated
 
 INITIAL_DEVIATION = 0.5
 
@@ -22,8 +21,11 @@ class _Deviations(MLP):
 class NoisyLayers(nn.Module):
     """An MLP of the given `sizes`, the first of which is its input's. One draw serves a whole batch."""
 
-    def __init__(self, members: int, owner: Sequence[int], sizes: Sequence[int], slope: float) -> None:
+    def __init__(
+        self, members: int, owner: Sequence[int], sizes: Sequence[int], slope: float, *, layer_norm: bool
+    ) -> None:
         super().__init__()
+        self.layer_norm = layer_norm
         self.slope, self.widths = slope, [size for layer in pairwise(sizes) for size in layer]
         self.means, self.deviations = (
             nn.ModuleList(
@@ -40,7 +42,7 @@ class NoisyLayers(nn.Module):
             drawn = noise.normal((*x.shape[:2], sum(self.widths), 1))
             factors = drawn.abs().sqrt_().copysign_(drawn).split(self.widths, 2)
         for depth, (mean, deviation) in enumerate(zip(self.means, self.deviations, strict=True)):
-            x = functional.leaky_relu(x, self.slope) if depth else x
+            x = activated(x, self.slope, layer_norm=self.layer_norm) if depth else x
             y = mean.forward(x)
             if factors:  # (σ ∘ ε_out ε_inᵀ) x + σ_b ε_out = ε_out (σ (ε_in x) + σ_b)
                 y = torch.addcmul(y, factors[2 * depth + 1], deviation.forward(x * factors[2 * depth]))

@@ -11,7 +11,7 @@ from ..settings.q_learning import QSettings
 from .defaults import stock_defaults
 from .distributions import MASKED_LOGIT, one_hot
 from .lstm import LSTM
-from .mlp import MLP
+from .mlp import MLP, activated
 from .network import observing
 from .noisy import NoisyLayers
 from .policy import Policy, tamed
@@ -43,17 +43,15 @@ class QNetwork(nn.Module):
         used, sizes = team.observed, [width] * depth + [outputs] if whole else [width] * max(1, depth - 1)
         if settings.lstm:  # it also takes the previous action
             used, sizes = torch.cat([used, team.acted], 1), [width] * (depth - 1) + [4 * width]
-        activated = not (whole or settings.lstm)
-        self.body = observing(
-            members, team, settings, owner, used, sizes, layer_norm=norm, activate_last=activated
-        )
+        self.body = observing(members, team, settings, owner, used, sizes, layer_norm=norm)
+        self.ends_hidden, self.slope, self.norm = not (whole or settings.lstm), settings.slope, norm
         self.lstm = LSTM(members, owner, width) if settings.lstm else None
         self.embedding = self.top = None
         if implicit:
             self.embedding = MLP(members, owner, torch.ones(team.size, COSINES), [width], activate_last=True)
         last = [width] * (depth > 1) + [outputs]
         if settings.noisy:
-            self.top = NoisyLayers(members, owner, [width, *last], settings.slope)
+            self.top = NoisyLayers(members, owner, [width, *last], settings.slope, layer_norm=norm)
         elif not whole:
             features = torch.ones(team.size, width)
             self.top = MLP(members, owner, features, last, slope=settings.slope, layer_norm=norm)
@@ -64,6 +62,8 @@ class QNetwork(nn.Module):
     def forward(self, features: Tensor, fractions: Tensor | None, noise: Noise | None = None) -> Tensor:
         """z [P, A, K, N, B], at the head's `fractions`. The noise is for noisy layers."""
         x, batch = features, features.shape[-1]
+        if self.ends_hidden:
+            x = activated(x, self.slope, layer_norm=self.norm)
         if self.embedding is not None and fractions is not None:
             embedded = self.embedding.forward((self.frequencies * fractions.mT).cos())
             x = (embedded[..., None] * x.unsqueeze(-2)).flatten(-2)

@@ -36,10 +36,8 @@ class SequenceBuffer(Buffer):
         super().__init__(replay, learner, settings, plan, noise)
         assert isinstance(settings, QSettings)
         self.burn_in, self.length = settings.burn_in, settings.sequence
-        self.stride = max(1, round(settings.sequence * (1 - settings.overlap)))
+        self.stride, capacity = settings.stride, settings.sequences_in(replay.capacity)
         memory = learner.cohorts[0].spec.num_agents, learner.cohorts[0].acting.memory_size
-        # Each episode starts a sequence, so there are more than one to a stride.
-        capacity = min(replay.capacity, 2 * replay.capacity // self.stride)
         self.starts = Table(capacity, {"row": ((), "i8"), "memory": (memory, "f4")})
         self.oldest, self.drawn = 0, np.zeros(0, np.int64)
         self.priorities = Priorities(capacity, plan) if plan.prioritized else None
@@ -88,8 +86,11 @@ class SequenceBuffer(Buffer):
         return batch._replace(weight=weight.repeat(len(batch.obs), 1, batch.obs.shape[-1] // size))
 
     def reprioritize(self, errors: Tensor | None) -> None:
+        """A sequence keeps its first priority until all of it is played: a fall comes in its last step."""
         if self.priorities and errors is not None:
-            self.priorities.set(self.drawn, mean_over_members(errors))
+            rows = self._rows(self.drawn)
+            growing = (rows[-1] < 0) & np.isin(rows.max(0), self.replay.previous)
+            self.priorities.set(self.drawn[~growing], mean_over_members(errors)[~growing])
 
     def appraise(self, count: int) -> np.ndarray | None:
         """A transition's error is that of the latest sequence that learns from it."""

@@ -169,7 +169,7 @@ class Replay:
 
     def since(self, start: int, most_states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """From transition `start` on: evenly spaced observations and all rewards, each with who acted."""
-        rows = np.arange(max(start, self.oldest), self.transitions.stop) % self.capacity
+        rows = self._slots_since(start)
         acted = self.rows.flags[rows] & ACTED > 0
         if self.spec.image:
             most_states = min(most_states, 1 + MOST_PIXELS // (self.spec.num_agents * self.spec.obs_size))
@@ -181,24 +181,26 @@ class Replay:
         """Takes the global states from transition `start` on into the statistics that standardise them."""
         if not self.spec.state_size:
             return
-        rows = np.arange(max(start, self.oldest), self.transitions.stop) % self.capacity
+        rows = self._slots_since(start)
         states = self.rows.state[self.links[rows[_spaced(len(rows), most_states)], STATE] % self.capacity]
         weight = (self.transitions.stop - start) / len(states)
         self.state_moments.add(states, np.ones((len(states), 1), bool), weight=weight, robust=True)
         self.state_scaling[:] = self.state_moments.standardising()
 
+    def _slots_since(self, start: int) -> np.ndarray:
+        return np.arange(max(start, self.oldest), self.transitions.stop) % self.capacity
+
     def state_dict(self) -> dict[str, Any]:
         """All but the rows of `tables`, which a checkpoint stores in segments."""
         arrays = {"current": self.current, "previous": self.previous, "reward_scaling": self.reward_scaling}
-        state = {"oldest": self.oldest} | {name: array.copy() for name, array in arrays.items()}
-        state |= {"reach": self.reach} if self.frames > 1 else {}
-        return state | ({"state_moments": self.state_moments.state_dict()} if self.spec.state_size else {})
+        state = {"oldest": self.oldest, "reach": self.reach, "state_moments": self.state_moments.state_dict()}
+        return state | {name: array.copy() for name, array in arrays.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call once `tables` are filled."""
         self.oldest, self.reward_scaling[:] = state["oldest"], state["reward_scaling"]
         self.current, self.previous = state["current"].copy(), state["previous"].copy()
-        self.reach = state.get("reach", 0)
+        self.reach = state["reach"]
         self.load_state_moments(state)
         rows = np.arange(self.transitions.start, self.transitions.stop)
         self._link(rows, self.links[rows % self.capacity, PREVIOUS])
@@ -206,7 +208,7 @@ class Replay:
 
     def load_state_moments(self, state: dict[str, Any]) -> None:
         """Takes from a `state_dict` only how global states are standardised, on which weights depend."""
-        self.state_moments.load_state_dict(state.get("state_moments", {}))
+        self.state_moments.load_state_dict(state["state_moments"])
         self.state_scaling[:] = self.state_moments.standardising()
 
 

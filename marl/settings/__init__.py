@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import deterministic, on_policy, q_learning, soft
-from .learner import LearnerSettings, ReplaySettings, Section
-
-__all__ = ["ALGORITHMS", "LearnerSettings", "ReplaySettings", "Section", "restored"]
+from .learner import LearnerSettings as LearnerSettings
+from .learner import ReplaySettings as ReplaySettings
+from .learner import Section as Section
 
 ALGORITHMS = soft.ALGORITHMS | q_learning.ALGORITHMS | deterministic.ALGORITHMS | on_policy.ALGORITHMS
 _FAMILIES = {algorithm.settings.FAMILY: algorithm.settings for algorithm in ALGORITHMS.values()}

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from ...envs.spec import Spec
 from ..schedules import check_schedule, value_at
-from .learner import ActorCriticSettings, Algorithm, ReplaySettings, Task
+from .learner import ActorCriticSettings, Algorithm, ReplaySettings, Task, only_with
 
 # The boldest of several actors explores this many times more than `noise`, and the most careful as much less.
 ACTOR_SPREAD = 2.0
@@ -27,6 +27,13 @@ class DeterministicSettings(ActorCriticSettings):
     def _noise_is_a_schedule(self) -> Self:
         check_schedule("learner.noise", self.noise, lambda noise: noise >= 0, "of 0 or more")
         return self
+
+    def idle(self) -> dict[str, str]:
+        return (
+            super().idle()
+            | only_with("learner.noise_type=ou", self.noise_type == "ou", "ou_theta")
+            | only_with("a learner.target_noise", self.target_noise, "target_noise_clip")
+        )
 
     def exploration_at(self, step: int) -> float:
         return value_at(self.noise, step)

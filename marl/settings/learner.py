@@ -1,6 +1,6 @@
 """What every family's settings have, and what the rest of covey may ask of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -11,6 +11,15 @@ from ..schedules import check_schedule
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    def idle(self) -> dict[str, str]:
+        """The keys that have no effect as the others stand, each with the setting that would give it one."""
+        return {}
+
+
+def only_with(need: str, met: object, *keys: str) -> dict[str, str]:
+    """A part of `Section.idle`."""
+    return {} if met else dict.fromkeys(keys, need)
 
 
 class ReplaySettings(Section):
@@ -26,6 +35,9 @@ class ReplaySettings(Section):
     def _check(self) -> Self:
         check_schedule("replay.beta", self.beta, lambda beta: 0 <= beta <= 1, "from 0 to 1")
         return self
+
+    def idle(self) -> dict[str, str]:
+        return only_with("replay.prioritized=true", self.prioritized, "alpha", "beta", "epsilon")
 
 
 class LearnerSettings(Section):
@@ -85,6 +97,10 @@ class LearnerSettings(Section):
         """Whether the agents' rewards are averaged, so that all must be scaled alike."""
         return False
 
+    def idle(self) -> dict[str, str]:
+        running = self.observation_scaling == "running"
+        return only_with("learner.observation_scaling=running", running, "observation_clip")
+
     def exploration_at(self, step: int) -> float:
         """The rate for a policy that explores by one, such as an ε or a noise's deviation."""
         return 0.0
@@ -107,6 +123,10 @@ class LearnerSettings(Section):
         """Roughly, the numbers that an update computes for one row of its batch."""
         return spec.num_agents * (4 * spec.obs_size + 3 * self.hidden * (self.depth + 4))
 
+    def replay_bytes(self, spec: Spec, capacity: int) -> int:
+        """What this learner stores beside a replay's rows."""
+        return 0
+
     def _sets(self, spec: Spec) -> int:
         return len(spec.roles) if self.share_weights else spec.num_agents
 
@@ -123,6 +143,9 @@ class OffPolicySettings(LearnerSettings):
     bonus: float = Field(default=0.0, ge=0)
     bonus_lr: float = Field(default=1e-3, gt=0)
 
+    def idle(self) -> dict[str, str]:
+        return super().idle() | only_with("a learner.bonus", self.bonus, "bonus_lr")
+
 
 class ActorCriticSettings(OffPolicySettings):
     """For a policy beside one of the critics in `nn/critics.py`."""
@@ -138,8 +161,8 @@ class ActorCriticSettings(OffPolicySettings):
     critic_lr: float | None = Field(default=None, ge=0)
     logit_penalty: float = Field(default=0.0, ge=0)
     weight_decay: float = Field(default=0.0, ge=0)
-    critic_clip: float | None = Field(default=None, gt=0)
-    policy_clip: float | None = Field(default=None, gt=0)
+    critic_gradient_clip: float | None = Field(default=None, gt=0)
+    policy_gradient_clip: float | None = Field(default=None, gt=0)
 
     @property
     def critic_width(self) -> int:
@@ -156,6 +179,9 @@ class ActorCriticSettings(OffPolicySettings):
     @property
     def _heads_if_used(self) -> dict[str, int | None]:
         return {"heads": self.heads if self.critic == "attention" else None}
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | only_with("learner.critic=attention", self.critic == "attention", "heads")
 
     def weight_count(self, spec: Spec) -> int:
         seen = spec.num_agents if self.critic == "concat" else 2
@@ -185,6 +211,7 @@ class Task(NamedTuple):
     spec: Spec
     compiled: bool  # a built-in simulator, whose steps are nearly free
     copies: int
+    given: Mapping[str, Any]  # the `learner` keys that the user set, or that the algorithm's name implies
 
     @property
     def team(self) -> bool:
@@ -200,3 +227,4 @@ class Algorithm(NamedTuple):
     # The values that `learner` keys may have under this name. The first of each is its default.
     choices: dict[str, tuple[Any, ...]] = {}
     copies: int = 1  # the fewest environment copies that it has by default
+    image_copies: int = 1  # the same with images

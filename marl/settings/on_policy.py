@@ -79,8 +79,9 @@ def states_needed(spec: Spec, rollout: int, copies: int) -> int:
 
 
 def _defaults(task: Task, learner: dict[str, Any]) -> dict[str, Any]:
+    rollout = task.given.get("rollout", learner["rollout"])
     spare = min(SPARE_STATES, SPARE_NUMBERS // (task.spec.num_agents * task.spec.obs_size))
-    capacity = max(spare, states_needed(task.spec, learner["rollout"], task.copies))
+    capacity = max(spare, states_needed(task.spec, rollout, task.copies))
     # A bonus widens a Gaussian until most of its draws are clipped.
     common = {"layer_norm": True, "entropy_weight": 0.01 if task.spec.choices else 0.0}
     if task.team:
@@ -90,7 +91,7 @@ def _defaults(task: Task, learner: dict[str, Any]) -> dict[str, Any]:
 
 def _a2c(task: Task) -> dict[str, Any]:
     # So few advantages are often only noise, which standardising would enlarge.
-    rollout, learner = 8, {"gae_lambda": 1.0, "standardize_advantages": False}
+    rollout, learner = task.given.get("rollout", 8), {"gae_lambda": 1.0, "standardize_advantages": False}
     return _defaults(task, learner | {"rollout": rollout, "batch_size": max(1024, rollout * task.copies)})
 
 

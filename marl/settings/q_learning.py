@@ -1,16 +1,19 @@
 """The settings and defaults of the Q-learning family. `docs/q-learning.md` explains each key."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from ...envs.spec import Spec
 from ..schedules import check_schedule, value_at
-from .learner import Algorithm, OffPolicySettings, ReplaySettings, Task
+from .learner import Algorithm, OffPolicySettings, ReplaySettings, Task, only_with
 
 # Ape-X (Horgan et al., 2018) gives its actors the rates from 0.4 down to 0.4 to the 8th.
 BOLDEST_ACTOR, ACTOR_SPREAD = 0.4, 7
+# C51's default support covers at most this many steps' rewards, so that its atoms stay of some use.
+LONGEST_HORIZON = 1000
 
 
 class QSettings(OffPolicySettings):
@@ -28,8 +31,8 @@ class QSettings(OffPolicySettings):
     double: bool = True
     munchausen: bool = False
     pal: bool = False
-    alpha: float = Field(default=0.9, ge=0, le=1)
-    temperature: float = Field(default=0.03, gt=0)
+    gap_weight: float = Field(default=0.9, ge=0, le=1)
+    munchausen_temperature: float = Field(default=0.03, gt=0)
     huber: float | None = Field(default=10.0, gt=0)
     gradient_clip: float | None = Field(default=10.0, gt=0)
     target_every: int | None = Field(default=None, ge=1)
@@ -69,6 +72,27 @@ class QSettings(OffPolicySettings):
     @property
     def shares_reward(self) -> bool:
         return self.mixer != "none"
+
+    @property
+    def stride(self) -> int:
+        """The steps from the start of one sequence to the next."""
+        return max(1, round(self.sequence * (1 - self.overlap)))
+
+    def sequences_in(self, capacity: int) -> int:
+        """Each episode starts one too, so there are more than one to a stride."""
+        return min(capacity, 2 * capacity // self.stride)
+
+    def idle(self) -> dict[str, str]:
+        return (
+            super().idle()
+            | only_with("learner.head=c51", self.head == "c51", "atoms", "support")
+            | only_with("learner.head=iqn", self.head == "iqn", "quantiles")
+            | only_with("learner.head=scalar or iqn", self.head != "c51", "huber")
+            | only_with("learner.munchausen=true", self.munchausen, "munchausen_temperature")
+            | only_with("learner.munchausen=true or algo=pal", self.munchausen or self.pal, "gap_weight")
+            | only_with("learner.target_every=null", self.target_every is None, "tau")
+            | only_with("learner.lstm=true", self.lstm, "sequence", "burn_in", "overlap", "priority_mix")
+        )
 
     def exploration_at(self, step: int) -> float:
         return value_at(self.epsilon, step)
@@ -122,52 +146,55 @@ class QSettings(OffPolicySettings):
         step = super().activation_count(spec) + spec.num_agents * self.outputs * per_output
         return 2 * step * (self.burn_in + self.sequence) if self.lstm else step
 
+    def replay_bytes(self, spec: Spec, capacity: int) -> int:
+        memory = 4 * spec.num_agents * (2 * self.hidden + spec.choices)
+        return self.sequences_in(capacity) * memory if self.lstm else 0
 
-def _defaults(task: Task) -> dict[str, Any]:
-    learner: dict[str, Any] = {"layer_norm": True, "batch_size": 128}
-    defaults: dict[str, Any] = {"learner": learner, "replay": {"n_step": 3}}
+
+def _for_task(task: Task) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `learner` and `replay` defaults that the whole family starts from."""
+    learner: dict[str, Any] = {"layer_norm": True, "batch_size": 128, "gamma": 0.99}
+    replay: dict[str, Any] = {"n_step": 3}
     if task.spec.image:
         learner |= {"lr": 2.5e-4, "batch_size": 64, "updates_per_step": 0.25, "tau": 0.005}
         learner["epsilon"] = "linear:100000,1,0.01"
-        defaults["num_envs"] = 16
-        defaults["replay"] |= {"start": 5000, "capacity": 100_000}
+        replay |= {"start": 5000, "capacity": 100_000}
     if task.team:  # an update costs more, and each step holds more experience
-        learner |= {"gamma": 0.95, "support": [-20.0, 20.0], "tau": 0.02, "updates_per_step": 0.1}
+        learner |= {"gamma": 0.95, "tau": 0.02, "updates_per_step": 0.1}
         learner |= {"share_weights": True, "epsilon": "linear:50000,1,0.05"}
     if task.compiled:  # steps are nearly free, so each is used less
         learner |= {"batch_size": 256, "updates_per_step": 0.01, "epsilon": "linear:200000,1,0.05"}
-    return defaults
+    return learner, replay
 
 
-def _with(*, prioritized: bool = False, **learner: Any) -> Callable[[Task], dict[str, Any]]:
-    def changed(task: Task) -> dict[str, Any]:
-        defaults = _defaults(task)
-        defaults["learner"] |= learner
-        defaults["replay"]["prioritized"] = prioritized
-        return defaults
-
-    return changed
+def _defaults(task: Task, *, prioritized: bool = False, **own: Any) -> dict[str, Any]:
+    """A switch brings the defaults that go with it, whether the algorithm or the user sets it."""
+    learner, replay = _for_task(task)
+    chosen = learner | own | dict(task.given)
+    horizon = round(1 / max(1 - chosen["gamma"], 1 / LONGEST_HORIZON))
+    learner["support"] = [-float(horizon), float(horizon)]
+    if chosen.get("noisy"):
+        learner["epsilon"] = 0.0
+    if chosen.get("pal") or chosen.get("munchausen"):  # as published
+        learner["double"] = False
+    if chosen.get("lstm"):  # an update holds many rows, so there are fewer, and each goes further
+        rate = 0.005 if task.compiled else 0.025 if task.team or task.spec.image else 0.1
+        learner |= {"batch_size": 32, "updates_per_step": rate, "tau": 0.02}
+        learner["lr"], replay["n_step"] = 5e-4 if task.spec.image else 2e-3, 5
+    return {"learner": learner | own, "replay": replay | {"prioritized": prioritized}}
 
 
 def _rainbow(task: Task) -> dict[str, Any]:
     # With one hidden layer and the usual rate for images, it stalls on MinAtar's Breakout.
     deeper = {"depth": 2, "lr": 1e-3} if task.spec.image else {}
-    return _with(prioritized=True, dueling=True, noisy=True, epsilon=0.0, huber=1.0, **deeper)(task)
-
-
-def _recurrent(task: Task) -> dict[str, Any]:
-    """An update holds many rows, so there are fewer, and each goes further."""
-    defaults = _with(prioritized=True, dueling=True, batch_size=32, tau=0.02)(task)
-    rate = 0.005 if task.compiled else 0.025 if task.team or task.spec.image else 0.1
-    defaults["learner"] |= {"lr": 5e-4 if task.spec.image else 2e-3, "updates_per_step": rate}
-    defaults["replay"]["n_step"] = 5
-    return defaults
+    return _defaults(task, prioritized=True, dueling=True, noisy=True, huber=1.0, **deeper)
 
 
 def _algorithm(
     summary: str, defaults: Callable[[Task], dict[str, Any]] = _defaults, copies: int = 4, **choices: Any
 ) -> Algorithm:
-    return Algorithm(summary, QSettings, defaults, {"mixer": ("none",)} | choices, copies)
+    choices = {"mixer": ("none",), "head": ("scalar", "c51", "iqn")} | choices
+    return Algorithm(summary, QSettings, defaults, choices, copies, image_copies=16)
 
 
 ALGORITHMS = {
@@ -180,7 +207,7 @@ ALGORITHMS = {
     "c51": _algorithm("DQN that learns a categorical distribution of returns", head=("c51",)),
     "iqn": _algorithm(
         "implicit quantile networks: DQN that learns the quantiles of returns",
-        _with(huber=1.0),
+        partial(_defaults, huber=1.0),
         head=("iqn",),
     ),
     "rainbow": _algorithm(
@@ -189,7 +216,10 @@ ALGORITHMS = {
         head=("c51", "iqn"),
     ),
     "r2d2": _algorithm(
-        "DQN with an LSTM, which learns from prioritised sequences", _recurrent, 8, lstm=(True,)
+        "DQN with an LSTM, which learns from prioritised sequences",
+        partial(_defaults, prioritized=True, dueling=True),
+        8,
+        lstm=(True,),
     ),
     "vdn": _algorithm("value decomposition: the team's Q is the mean of its agents'", mixer=("vdn",)),
     "qmix": _algorithm(

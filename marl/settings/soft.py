@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .learner import ActorCriticSettings, Algorithm, Task
+from .learner import ActorCriticSettings, Algorithm, Task, only_with
 
 
 class SoftSettings(ActorCriticSettings):
@@ -22,6 +22,10 @@ class SoftSettings(ActorCriticSettings):
     @property
     def objective(self) -> tuple[float, ...]:
         return self.gamma, self.entropy_target, self.entropy_share
+
+    def idle(self) -> dict[str, str]:
+        keys = "entropy_target", "entropy_share"
+        return super().idle() | only_with("learner.learn_temperature=true", self.learn_temperature, *keys)
 
 
 def _independent(task: Task) -> dict[str, Any]:

@@ -101,6 +101,7 @@ def test_settings_as_people_type_them_give_the_same_run():
         ("train env=Pendulum-v1 population.score.role=pilot", "there is no role 'pilot'"),
         ("resume nowhere", "no such folder"),
         ("resume . seed=1", "cannot change"),
+        ("eval . eval.episodes=5", "has --episodes N"),
         ("eval .", "not a covey run"),
     ],
 )

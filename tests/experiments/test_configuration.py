@@ -10,6 +10,7 @@ from covey.envs.errors import InputError
 from covey.experiments.config import PRESETS, Config, make_config, named_files
 from covey.experiments.reading import parse_overrides
 from covey.experiments.resolving import resolve
+from covey.experiments.wrapper_settings import WrapperSettings
 from covey.marl.settings import ALGORITHMS
 from covey.marl.settings.soft import SoftSettings
 
@@ -36,6 +37,7 @@ def test_the_manual_lists_every_key_with_its_default():
     listed = {key: yaml.safe_load(text) for key, text in rows}
     actual = dict(leaves(resolved("env=CartPole-v1")))
     actual |= {key: Config.model_fields[key].default for key in ("workers", "threads", "device", "precision")}
+    actual |= dict(leaves(WrapperSettings(), "wrappers."))
     assert listed == {
         key: value
         for key, value in actual.items()
@@ -44,10 +46,67 @@ def test_the_manual_lists_every_key_with_its_default():
 
 
 @pytest.mark.parametrize("preset", named_files(PRESETS))
-def test_a_preset_resolves_to_a_config_that_resolves_to_itself(preset):
+def test_a_preset_resolves_to_a_config_that_resolves_to_itself(preset, caplog):
     config = resolved(preset=preset)
     assert "auto" not in dict(leaves(config)).values()
     assert resolve(make_config(None, config.model_dump())) == config
+    assert caplog.text == ""
+
+
+def test_wrappers_are_stored_as_they_were_applied():
+    wrappers = resolved("env=CartPole-v1").wrappers
+    assert (wrappers.atari, wrappers.frame_stack, wrappers.clip_reward) == (False, 1, False)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_stored_config_has_no_key_to_warn_of(algo, caplog):
+    config = resolved(f"env={PROBES}:{'lopsided' if algo in ('ddpg', 'td3') else 'relay'}", f"algo={algo}")
+    assert resolve(make_config(None, config.model_dump())) == config and caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("words", "key", "need"),
+    [
+        ("algo=dqn", "learner.sequence=8", "learner.lstm=true"),
+        ("algo=dqn", "learner.gap_weight=0.5", "learner.munchausen=true"),
+        ("algo=dqn learner.target_every=9", "learner.tau=0.5", "learner.target_every=null"),
+        ("algo=rainbow", "learner.quantiles=4", "learner.head=iqn"),
+        ("algo=maddpg", "learner.ou_theta=0.5", "learner.noise_type=ou"),
+        ("algo=sac", "replay.alpha=1", "replay.prioritized=true"),
+    ],
+)
+def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(words, key, need, caplog):
+    resolved("env=CartPole-v1", *words.replace(need.split("=")[0] + "=9", "").split(), key, need)
+    assert caplog.text == ""
+    resolved("env=CartPole-v1", *words.split(), key)
+    assert f"{key.split('=')[0]} has no effect without {need}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("words", "wanted"),
+    [
+        ("algo=rainbow learner.noisy=false", {"learner.epsilon": "linear:10000,1,0.05"}),
+        ("algo=dqn learner.noisy=true", {"learner.epsilon": 0}),
+        ("algo=pal", {"learner.double": False}),
+        ("algo=dqn learner.munchausen=true", {"learner.double": False}),
+        ("algo=qmix learner.lstm=true", {"learner.batch_size": 32, "replay.n_step": 5}),
+        ("algo=c51 learner.gamma=0.998", {"learner.support": [-500, 500]}),
+        ("algo=c51 learner.gamma=1", {"learner.support": [-1000, 1000]}),
+        ("algo=a2c learner.rollout=256", {"learner.batch_size": 2048}),
+        ("algo=ppo learner.rollout=4096", {"replay.capacity": 2 * 4097 * 8}),
+    ],
+)
+def test_a_setting_brings_the_defaults_that_depend_on_it(words, wanted):
+    found = dict(leaves(resolved("env=CartPole-v1", *words.split())))
+    assert {key: found[key] for key in wanted} == wanted
+
+
+def test_the_memory_check_counts_the_stored_memories_of_sequences(monkeypatch):
+    monkeypatch.setattr("covey.experiments.room._memory", lambda: 8 << 30)
+    wide = "env=rover_tower", "learner.hidden=512", "replay.capacity=1e6"
+    resolved(*wide, "algo=dqn")
+    with pytest.raises(InputError, match=r"give a smaller replay\.capacity"):
+        resolved(*wide, "algo=r2d2", "learner.overlap=0.9")
 
 
 def test_no_default_depends_on_the_budget():

@@ -5,7 +5,7 @@ import probes
 import pytest
 import torch
 from pettingzoo import ParallelEnv
-from tiny_runs import PROBES, assert_same, changed, events, metrics, run
+from tiny_runs import PROBES, Rows, assert_same, changed, events, latest, metrics, run
 
 from covey.envs.codec import TeamCodec
 from covey.envs.errors import InputError
@@ -13,6 +13,7 @@ from covey.envs.spec import Spec
 from covey.experiments import load, resume
 from covey.experiments.export import export
 from covey.experiments.policies import read_policies
+from covey.experiments.storage.checkpoints import Checkpoints
 from covey.marl.settings import ALGORITHMS
 
 # The probes raise on an action that is masked, out of bounds, or of an agent that is absent.
@@ -97,10 +98,26 @@ def test_it_takes_priorities_a_bonus_and_a_distilling_population(algo, tmp_path)
     assert bool(events(result.dir, "transfer")) == (algo not in RECURRENT)
 
 
+@pytest.mark.parametrize("algo", ["sac", "dqn", "maddpg"])
+def test_the_bonus_reaches_the_learner_and_no_stored_reward_or_reported_return(algo, tmp_path):
+    """Whatever is done, CartPole pays 1 for each of its first 5 steps."""
+    task = changed(tiny(algo), env="CartPole-v1", wrappers={"time_limit": 5})
+    plain, curious = (run(task, tmp_path / str(bonus), learner={"bonus": bonus}) for bonus in (0, 1))
+    rows, tables = metrics(curious.dir), {"states": Rows(), "transitions": Rows()}
+    Checkpoints(curious.dir).load("latest", tables)
+    assert rows[-1]["learner/critic_loss"] != metrics(plain.dir)[-1]["learner/critic_loss"]
+    assert set(tables["transitions"].whole()["reward"].flat) == {1}
+    assert {curious.return_mean, rows[-1]["eval/return"], *(row["train/return"] for row in rows)} == {5}
+
+
+@pytest.mark.parametrize("algo", ["sac", "dqn", "r2d2", "td3"])
+def test_a_runs_errors_become_its_priorities(algo, tmp_path):
+    result = run(tiny(algo), tmp_path / "run", replay={"prioritized": True})
+    assert len(set(latest(result.dir)["training"]["loop"]["buffer"]["priorities"])) > 10
+
+
 @pytest.mark.parametrize("method", ["copy", "mutual", "extra_updates"])
-@pytest.mark.parametrize(
-    "algo", [algo for algo in ("rainbow", "qmix", "td3", "maddpg") if algo in ALGORITHMS]
-)
+@pytest.mark.parametrize("algo", ["rainbow", "qmix", "td3", "maddpg"])
 def test_it_takes_the_other_transfers(algo, method, tmp_path):
     transfer = {"method": method, "every": 30, "epochs": 1, "batches": 2, "batch_size": 8}
     result = run(tiny(algo), tmp_path / "run", population={"size": 2, "transfer": transfer})
@@ -108,7 +125,7 @@ def test_it_takes_the_other_transfers(algo, method, tmp_path):
     assert not events(result.dir, "diverged")
 
 
-@pytest.mark.parametrize("algo", sorted((ON_POLICY | RECURRENT) & ALGORITHMS.keys()))
+@pytest.mark.parametrize("algo", sorted(ON_POLICY | RECURRENT))
 def test_a_population_that_cannot_share_a_replay_is_refused_with_the_reason(algo, tmp_path):
     with pytest.raises(InputError, match=r"population.*(on-policy|recurrent)"):
         run(tiny(algo), tmp_path / "run", population={"size": 2})

@@ -173,9 +173,10 @@ def test_a_learner_that_reads_no_state_stores_none(tmp_path):
         ("ALE/Pong-v5", ["ale_py", "cv2"], "nature"),
     ],
 )
-def test_the_known_image_tasks_run(env, modules, encoder, tmp_path):
+@pytest.mark.parametrize("algo", ["sac", "dqn", "ppo"])
+def test_the_known_image_tasks_run(algo, env, modules, encoder, tmp_path):
     for module in modules:
         pytest.importorskip(module, reason=f"{env} needs {module}")
     changes = {"env": env, "num_envs": 1, "steps": 12, "replay.start": 4, "wrappers.time_limit": 10}
-    result = run(tiny("sac", ""), tmp_path / "run", **changes)
+    result = run(tiny(algo, ""), tmp_path / "run", **changes)
     assert result.updates and latest(result.dir)["policies"]["members"][0]["settings"]["encoder"] == encoder

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pictures
 import probes
 import pytest
 from gymnasium import spaces
@@ -42,6 +43,46 @@ STEPS = {"lopsided": 7000, "mixed": 12_000, "relay": 5000, "mask_in_observation"
 def test_default_settings_find_the_right_action(probe, algo, tmp_path):
     result = train(env=PROBES[probe], algo=algo, steps=STEPS.get(probe, 2500), out=tmp_path / "run", **BRIEF)
     assert probes.accuracy(PROBES[probe](), load(result.dir, "latest"), episodes=20) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("algo", "probe", "steps"),
+    [
+        *((algo, "mask_in_info", 3000) for algo in ("dqn", "pal", "c51", "iqn", "rainbow", "maddpg")),
+        *((algo, "relay", 3000) for algo in ("vdn", "qmix")),
+        *((algo, "lopsided", 2500) for algo in ("ddpg", "td3")),
+    ],
+)
+def test_the_other_off_policy_learners_find_it_too(algo, probe, steps, tmp_path):
+    result = train(env=PROBES[probe], algo=algo, steps=steps, out=tmp_path / "run", **BRIEF)
+    assert probes.accuracy(PROBES[probe](), load(result.dir, "latest"), episodes=20) >= 0.9
+
+
+@pytest.mark.parametrize("algo", ["sac", "dqn", "ppo"])
+def test_each_family_learns_from_images(algo, tmp_path):
+    settings = {"steps": 3500 if algo == "ppo" else 1500, "replay": {"start": 500}}
+    result = train(env=pictures.dot, algo=algo, out=tmp_path / "run", **settings, **BRIEF)
+    assert probes.accuracy(pictures.dot(), load(result.dir, "latest"), episodes=20) >= 0.9
+
+
+class Recall(probes.Quiz):
+    """The cue is shown once, and only the third answer counts."""
+
+    def __init__(self):
+        super().__init__({"solo": probes.Role()}, length=3)
+
+    def observe(self, agents):
+        return super().observe(agents) if self.time == 0 else ({"solo": np.zeros(3, "f4")}, {"solo": {}})
+
+    def step(self, actions):
+        observations, rewards, _, over, infos = super().step(actions)
+        return observations, {"solo": rewards["solo"] * over["solo"]}, over, {"solo": False}, infos
+
+
+@pytest.mark.parametrize(("algo", "least", "most"), [("r2d2", 0.95, 1), ("dqn", 0, 0.5)])
+def test_only_a_learner_with_memory_recalls_a_cue(algo, least, most, tmp_path):
+    settings = BRIEF | {"steps": 2200, "eval": {"episodes": 1, "final_episodes": 100}}
+    assert least <= train(env=Recall, algo=algo, out=tmp_path / "run", **settings).return_mean <= most
 
 
 @pytest.mark.parametrize(

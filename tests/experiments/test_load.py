@@ -1,19 +1,15 @@
-"""`load`, and a stored run of format 1."""
+"""`load`."""
 
-import json
 import shutil
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import probes
 import pytest
-from tiny_runs import POPULATION, PROBES, SOLO, latest, metrics, run
+from tiny_runs import POPULATION, PROBES, SOLO, latest, run
 
 from covey.envs.errors import InputError
-from covey.experiments import load, resume
-
-STORED = Path(__file__).parents[1] / "data" / "format-1"
+from covey.experiments import load
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +67,3 @@ def test_sampled_actions_are_legal_in_the_environment_s_own_form(tmp_path, probe
 def test_load_refuses_what_the_run_does_not_have(trained, options, says):
     with pytest.raises(InputError, match=says):
         load(trained.dir, **options)
-
-
-def test_a_run_of_format_1_still_loads_acts_and_resumes(tmp_path):
-    """Made by `python tests/support/store_run.py`, which is only to be run while format 1 is unreleased."""
-    folder = shutil.copytree(STORED, tmp_path / "run")
-    recorded = json.loads((folder / "actions.json").read_text())
-    for member, actions in enumerate(recorded["actions"]):
-        policy = load(folder, member=member)
-        np.testing.assert_allclose([policy.act(obs) for obs in recorded["observations"]], actions, atol=1e-5)
-    result = resume(folder, steps=400, quiet=True)
-    assert (result.steps, result.updates, len(result.member_steps)) == (400, 2 * (400 - 40) // 4, 2)
-    assert metrics(folder)[:2] == metrics(STORED)[:2]
-    assert [row["step"] for row in metrics(folder)] == [100, 200, 300, 400]

@@ -222,6 +222,14 @@ def test_an_edited_config_is_refused_and_not_silently_ignored(unbroken, out):
         resume(out, steps=300)
 
 
+def test_an_edited_population_is_refused_too(unbroken, out):
+    shutil.copytree(unbroken["population"], out)
+    config = out / "config.yaml"
+    config.write_text(config.read_text().replace("method: distill", "method: none"))
+    with pytest.raises(InputError, match=r"population.transfer.method: .* was trained with distill"):
+        resume(out, steps=300)
+
+
 def test_an_environment_that_cannot_be_replayed_goes_on_from_new_episodes(out, caplog):
     with pytest.raises(KeyboardInterrupt):
         run(SOLO, out, stop_at(100), env=f"{QUIRKS}:GlobalChance")

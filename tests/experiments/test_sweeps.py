@@ -64,6 +64,15 @@ def test_a_sweep_outlives_failed_runs_and_repeats_train_bit_for_bit(tmp_path, ca
     assert "base.learner.gamma: was not set, is now 0.5" in capfd.readouterr().err
 
 
+def test_a_further_seed_keeps_to_the_defaults_that_its_study_began_with(tmp_path):
+    study, cell = study_file(tmp_path), tmp_path / "out/Pendulum-v1/base"
+    assert main(["sweep", study, "seeds=1"]) == 0
+    config = cell / "seed-0/config.yaml"  # as if an earlier release had trained it
+    config.write_text(config.read_text().replace("  gamma: 0.99", "  gamma: 0.5"))
+    assert main(["sweep", study, "seeds=2"]) == 0
+    assert_same(cell / "seed-1", run(SOLO, tmp_path / "alone", seed=1, learner={"gamma": 0.5}).dir)
+
+
 def test_every_config_is_checked_before_any_run_starts(tmp_path, capfd):
     variants = {"sound": None, "typo": {"env": "Pendulm-v1"}, "cramped": {"replay.capacity": 2}}
     assert main(["sweep", study_file(tmp_path, variants=variants)]) == 2

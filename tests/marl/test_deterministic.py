@@ -97,7 +97,7 @@ def test_an_update_of_the_policy_alone_leaves_the_critics():
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_stack_equals_separate_learners_even_beside_a_diverged_one(fused):
     unlike = [{"lr": 1e-2, "tau": 0.1}, {"lr": 1e-3, "tau": 1.0, "critic_lr": 3e-2}, {}]
-    members = [stated(**ALL | own, critic_clip=0.1, policy_clip=0.05) for own in unlike]
+    members = [stated(**ALL | own, critic_gradient_clip=0.1, policy_gradient_clip=0.05) for own in unlike]
     stack, alone = learner_of(MIXED, members), [learner_of(MIXED, [members[i]], [i]) for i in range(2)]
     for tensor in stack.rows(2).values():
         tensor.fill_(torch.nan)

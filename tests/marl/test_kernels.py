@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from covey.marl.kernels.calling import computing, mode
 from covey.marl.kernels.lanes import HAS_BF16
-from covey.marl.nn.adam import Adam, clip_scale, squared_norms
+from covey.marl.nn.adam import Adam, clip_scales
 from covey.marl.nn.attention import attend, average_others
 from covey.marl.nn.mlp import MLP, from_blocks, in_blocks
 
@@ -200,7 +200,7 @@ def test_adam_equals_torchs_with_each_members_own_rate_norm_and_age(sets, length
                 state[1] = 0
         gradient = torch.randn(weights.shape, generator=generator)
         with computing(fused=fused):
-            scales = [clip_scale(squared_norms(gradient), limit)] if limit else None
+            scales = clip_scales([gradient], limit)
             adam.step([weights], [gradient], lr, scales=scales, targets=[target], tau=tau)
         for i in range(2):
             for tensor, part in zip(own[i], gradient[i], strict=True):

@@ -9,6 +9,7 @@ from teams import TEAMS, changed, copied, filled_replay, random_batch, seeded
 from torch.testing import assert_close
 
 from covey.envs.spec import Spec
+from covey.marl.algorithms.imitation import Outputs, Peers
 from covey.marl.kernels.calling import computing
 from covey.marl.nn.value_heads import share_by_index, share_densely
 from covey.marl.noise import Noise
@@ -83,6 +84,23 @@ def test_a_teams_loss_and_gradient_match_a_plain_loop(kind, state_size):
     loss = torch.stack(losses) @ batch.weight[0, 0, rows] / ROWS
     update = assert_gradients(learner, loss, lambda: learner.update(batch))
     assert_close((update.metrics[0, 0, 0], update.errors[0, rows]), (loss, torch.tensor(errors)))
+
+
+@pytest.mark.parametrize(("kind", "share", "values"), [("dqn", 1, 1), ("vdn", 1 / 3, 1), ("qmix", 1 / 3, 0)])
+def test_mutual_learning_pulls_toward_a_peers_choice_and_values(kind, share, values):
+    alone, learner = (learner_of(SPEC, [stated(**KINDS[kind])]) for _ in range(2))
+    batch, plain, pull = random_batch(SPEC, size=ROWS), PlainQ(learner), 0
+    peer = learner_of(SPEC, [stated(**KINDS[kind])], [7]).outputs(batch)
+    for agent, b in batch.present[0].nonzero().tolist():
+        legal = batch.mask[0, agent, :, b].nonzero()[:, 0]
+        q = plain.returns(plain.online, agent, plain.row(batch, agent, b)[1](plain.online))[legal, 0]
+        theirs = peer.policy[0, agent, legal, b]
+        kl = ((theirs / 0.03).softmax(0) * ((theirs / 0.03).log_softmax(0) - (q / 0.03).log_softmax(0))).sum()
+        pull = pull + share * (0.03 * kl + values * 0.5 * (q - theirs).square().mean()) / ROWS
+    (wanted,) = torch.autograd.grad(pull, [learner.policy.network.body.weights])
+    alone.update(batch)
+    learner.update(batch, Peers(Outputs(*(x[None] for x in peer)), torch.ones(1, 1), torch.ones(1, 1)))
+    assert_close(10 * (learner.policy_adam.first0 - alone.policy_adam.first0), wanted, rtol=1e-3, atol=2e-5)
 
 
 def test_both_projections_agree_and_keep_the_mass_and_the_mean():

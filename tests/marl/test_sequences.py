@@ -55,9 +55,10 @@ class Played:
                 found += [(copy, max(start, first - self.settings.burn_in), first, end) for first in firsts]
         return sorted(found, key=lambda sequence: (sequence[2], sequence[0]))
 
-    def losses(self, plain, copy, start, first, end):
-        """The sequence's summed loss, and the mean error of the agents at each of its steps."""
-        last, total, errors = self.chunks[end - 1].step, 0, {}
+    def rows(self, plain, copy, start, first, end):
+        """For each step that is learned from: the observations at both ends of its window, and the arguments
+        of `plain.loss` for each agent that acted."""
+        last, rows = self.chunks[end - 1].step, {}
         seen = {t: (self.before[t].obs[copy], self.before[t].mask[copy]) for t in range(start, end)}
         seen[end] = (
             (last.final_obs[copy], last.final_mask[copy])
@@ -87,9 +88,28 @@ class Played:
                     ends = (lambda network, at=at, own=outputs: own[network, at] for at in (t, stop))
                     masks = (torch.tensor(seen[at][1][agent]) for at in (t, stop))
                     action = int(self.chunks[t].action[copy, agent, 0])
-                    loss, error = plain.loss(agent, *ends, action, *masks, reward, discount)
-                    total, errors[t] = total + loss, [*errors.get(t, []), error]
-        return total, [np.mean(step) for step in errors.values()]
+                    row = rows.setdefault(t, [torch.tensor(seen[t][0]), torch.tensor(seen[stop][0])])
+                    row.append((agent, *ends, action, *masks, reward, discount))
+        return rows.values()
+
+    def losses(self, plain, *sequence):
+        """The sequence's summed loss, and the mean error at each of its steps."""
+        steps = [
+            [plain.loss(*row) for row in rows]
+            if self.settings.mixer == "none"
+            else [whole_teams_loss(plain, obs, next_obs, rows)]
+            for obs, next_obs, *rows in self.rows(plain, *sequence)
+        ]
+        return sum(loss for step in steps for loss, _ in step), [np.mean([e for _, e in s]) for s in steps]
+
+
+def whole_teams_loss(plain, obs, next_obs, rows):
+    own = [plain.returns(plain.online, row[0], row[1](plain.online))[row[3], 0] for row in rows]
+    later, present = [plain.outcomes(*row)[0][2][0] for row in rows], torch.ones(len(rows))
+    reward, discount = np.mean([row[-2:] for row in rows], 0)
+    wanted = reward + discount * plain.mixed(plain.learner.target_critic, later, present, next_obs, None)
+    error = wanted - plain.mixed(plain.learner.critic, own, present, obs, None)
+    return plain.huber(error), abs(error).item()
 
 
 @pytest.mark.parametrize(
@@ -99,6 +119,7 @@ class Played:
         ("masks", 11, 6, {"head": "c51", "pal": True, "overlap": 0}),
         ("cartpole", 24, 17, {"head": "iqn", "burn_in": 0, "overlap": 0.25}),
         ("cartpole", 24, 7, {"munchausen": True, "depth": 1}),
+        ("masks", 11, None, {"mixer": "qmix", "double": True}),
     ],
 )
 def test_loss_priorities_and_gradient_match_a_replay_of_the_episodes(task, steps, run, changes):
@@ -111,7 +132,7 @@ def test_loss_priorities_and_gradient_match_a_replay_of_the_episodes(task, steps
     gradients = torch.autograd.grad(loss, weights)
     batch = played.buffer._batch(np.arange(len(sequences)))
     update = learner.update(batch._replace(weight=torch.ones(1, 1, batch.obs.shape[-1])))
-    assert_close(update.metrics[0].sum(), loss)
+    assert_close(update.metrics[0].mean() if "mixer" in changes else update.metrics[0].sum(), loss)
     assert_close(update.errors[0], torch.tensor([0.9 * max(e) + 0.1 * np.mean(e) for e in errors]).float())
     found = [10 * learner.policy_adam.get_buffer(f"first{index}") for index in range(len(weights))]
     assert_close(found, list(gradients), rtol=1e-3, atol=2e-5)
@@ -132,6 +153,24 @@ def test_every_sequence_that_the_replay_still_holds_is_drawn_and_no_other(priori
     held = {(copy, first) for copy, _, first, _ in played.sequences() if first * COPIES + copy >= oldest}
     drawn = batch.obs[0, 0, 0].view(-1, 300)[played.settings.burn_in]
     assert oldest and set(drawn.tolist()) == {played.before[t].obs[copy, 0, 0].item() for copy, t in held}
+
+
+def test_a_sequence_keeps_its_first_priority_until_it_is_complete():
+    played = Played("masks", 13, batch_size=300)
+    played.buffer.sample(0)
+    played.buffer.reprioritize(torch.full((1, 300), 0.25))
+    kept, sequences = played.buffer.priorities, played.sequences()
+    growing = [end == 13 and first + 4 + N_STEP > 13 for _, _, first, end in sequences]
+    found = kept.tree[kept.capacity :][: len(sequences)] - kept.plan.epsilon
+    assert 0 < sum(growing) < len(sequences) and np.allclose(found, np.where(growing, 1, 0.25))
+
+
+def test_every_step_of_a_sequence_has_that_sequences_importance_weight():
+    buffer = Played("masks", 13).buffer
+    errors = np.arange(1.0, buffer.starts.stop + 1)
+    buffer.priorities.set(np.arange(len(errors)), errors - buffer.plan.epsilon)
+    weight, drawn = buffer.sample(10**6).weight.view(-1, buffer.settings.batch_size), errors[buffer.drawn]
+    assert len(set(drawn)) > 1 and np.allclose(weight, drawn.min() / drawn)
 
 
 def test_an_actors_errors_become_the_first_priorities():

@@ -30,7 +30,10 @@ VARIANTS = [
     ("discrete", {"critic": "attention", "twin_critics": False, "learn_temperature": False}),
     ("discrete", {"critic": "attention", "other_actions": "policy", "heads": 4}),
     ("mixed", {"critic": "concat", "other_actions": "policy"}),
-    ("mixed", {"critic": "attention", "critic_clip": 0.05, "policy_clip": 0.02, "depth": 1}),
+    (
+        "mixed",
+        {"critic": "attention", "critic_gradient_clip": 0.05, "policy_gradient_clip": 0.02, "depth": 1},
+    ),
     ("box", {"critic": "attention", "share_weights": True, "layer_norm": True, "observation_clip": 1.0}),
     *(("mixed", {"critic": critic, "share_weights": True}) for critic in CRITICS),
     *((team, {"critic": critic}) for team in ("discrete", "box", "mixed") for critic in CRITICS),

@@ -12,7 +12,12 @@ UNLIKE = [
     {"lr": 1e-3, "tau": 0.5, "gamma": 0.5, "entropy_target": 0.65, "entropy_share": 0.99, "critic_lr": 3e-2},
     {"lr": 3e-3, "tau": 1.0, "gamma": 0.0, "entropy_target": -3.0, "entropy_share": 0.5},
 ]
-COMMON = {"critic_clip": 0.1, "policy_clip": 0.05, "weight_decay": 0.01, "share_weights": True}
+COMMON = {
+    "critic_gradient_clip": 0.1,
+    "policy_gradient_clip": 0.05,
+    "weight_decay": 0.01,
+    "share_weights": True,
+}
 KINDS = {critic: COMMON | {"critic": critic} for critic in CRITICS} | {"paper": PAPER}
 SPEC = TEAMS["mixed"]
 

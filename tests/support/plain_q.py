@@ -15,8 +15,8 @@ STATED = {
     **{"lr": 1e-2, "gamma": 0.9, "tau": 0.1, "batch_size": 6, "target_every": None, "gradient_clip": None},
     **{"head": "scalar", "atoms": 7, "support": [-1.0, 2.0], "quantiles": 3, "mixer": "none", "huber": 0.7},
     **{"double": False, "dueling": False, "noisy": False, "munchausen": False, "pal": False},
-    **{"alpha": 0.9, "temperature": 0.3, "lstm": False, "sequence": 4, "burn_in": 3, "overlap": 0.5},
-    **{"priority_mix": 0.9, "observation_scaling": "none"},
+    **{"lstm": False, "sequence": 4, "burn_in": 3, "overlap": 0.5, "priority_mix": 0.9},
+    **{"gap_weight": 0.9, "munchausen_temperature": 0.3, "observation_scaling": "none"},
 }
 
 
@@ -36,22 +36,25 @@ def learner_of(spec, members, numbers=None):
     return learner
 
 
+def hidden_unit(x, norm):
+    return (functional.layer_norm(x, x.shape) if norm else x).relu()
+
+
 def mlp(network, agent, x, norm, activate_last=False):
     *hidden, last = network.layers(network.weights[0, network.owner[agent]])
     for layer in hidden:
-        x = functional.linear(x, *layer)
-        x = (functional.layer_norm(x, x.shape) if norm else x).relu()
+        x = hidden_unit(functional.linear(x, *layer), norm)
     x = functional.linear(x, *last)
     return x.relu() if activate_last else x
 
 
-def noisy_layers(top, agent, x, drawn):
+def noisy_layers(top, agent, x, drawn, norm):
     factors = list((drawn.sign() * drawn.abs().sqrt()).split(top.widths))
     for depth, pair in enumerate(zip(top.means, top.deviations, strict=True)):
         (weight, bias), (spread, bias_spread) = (next(p.layers(p.weights[0, p.owner[agent]])) for p in pair)
         before, after = factors.pop(0), factors.pop(0)
         weight, bias = weight + spread * torch.outer(after, before), bias + bias_spread * after
-        x = weight @ (x.relu() if depth else x) + bias
+        x = weight @ (hidden_unit(x, norm) if depth else x) + bias
     return x
 
 
@@ -66,7 +69,8 @@ class PlainQ:
 
     def features(self, network, agent, obs):
         x = torch.cat([obs, self.learner.team.identity[agent]])
-        return mlp(network.body, agent, x, self.s.layer_norm, network.top is not None)
+        x = mlp(network.body, agent, x, self.s.layer_norm)
+        return x if network.top is None else hidden_unit(x, self.s.layer_norm)
 
     def remembered(self, network, agent, obs, memory):
         """The LSTM's output and cell, by torch's own, whose gates are in another order."""
@@ -88,7 +92,7 @@ class PlainQ:
             if not s.noisy:
                 return x if network.top is None else mlp(network.top, agent, x, s.layer_norm)
             drawn = self.learner.noise.normal((1, self.spec.num_agents, sum(network.top.widths), 1))
-            return noisy_layers(network.top, agent, x, drawn[0, agent, :, 0])
+            return noisy_layers(network.top, agent, x, drawn[0, agent, :, 0], s.layer_norm)
 
         if s.head == "iqn":
             cosines = [torch.cos(math.pi * torch.arange(32) * tau) for tau in self.taus]
@@ -114,13 +118,14 @@ class PlainQ:
         q, next_q = self.q(self.returns(self.target, agent, now(self.target))), self.q(returns)
         choosing = self.q(self.returns(self.online, agent, later(self.online))) if s.double else next_q
         if s.munchausen:
+            tau = s.munchausen_temperature
 
             def pi(q, a, legal):
-                return 1 / sum(math.exp((q[b] - q[a]) / s.temperature) for b in legal)
+                return 1 / sum(math.exp((q[b] - q[a]) / tau) for b in legal)
 
-            reward += s.alpha * max(-1, s.temperature * math.log(pi(q, action, legal)))
+            reward += s.gap_weight * max(-1, tau * math.log(pi(q, action, legal)))
             chances = {a: pi(choosing, a, next_legal) for a in next_legal}
-            reward -= discount * s.temperature * sum(p * math.log(p) for p in chances.values())
+            reward -= discount * tau * sum(p * math.log(p) for p in chances.values())
             return [(p, reward, returns[a]) for a, p in chances.items()]
         if s.pal:
             gaps = [max(q[a] for a in legal) - q[action]]
@@ -128,7 +133,7 @@ class PlainQ:
                 gaps.append(0)
             elif action in next_legal:
                 gaps.append(max(next_q[a] for a in next_legal) - next_q[action])
-            reward = max(reward - s.alpha * gap for gap in gaps)
+            reward = max(reward - s.gap_weight * gap for gap in gaps)
         return [(1, reward, returns[max(next_legal, key=choosing.__getitem__)])]
 
     def loss(self, agent, now, later, action, mask, next_mask, reward, discount):

@@ -211,7 +211,7 @@ class PlainMember:
             loss = (taken - targets[i]) ** 2 + sum(0.5 * self.q_error(peer, i, batch) for peer in q_peers)
             losses.append((loss.sum(0) * batch.present[i]).mean())
         critic_losses = torch.stack(losses)
-        limit = settings.critic_clip and settings.critic_clip * len(team)
+        limit = settings.critic_gradient_clip and settings.critic_gradient_clip * len(team)
         descend(self.critic_adam, critic_losses.sum(), [self.networks.critics], limit)
 
         policies = [self.policy(i, batch) for i in team]
@@ -230,7 +230,7 @@ class PlainMember:
             wanted = wanted + settings.entropy_share * batch.mask[i].sum(0).log()
             excess.append(((entropies[i].detach() - wanted) * batch.present[i]).mean())
         policy_losses = torch.stack(losses)
-        descend(self.policy_adam, policy_losses.sum(), self.networks.policies, settings.policy_clip)
+        descend(self.policy_adam, policy_losses.sum(), self.networks.policies, settings.policy_gradient_clip)
         if settings.learn_temperature:
             descend(self.temperature_adam, (self.log_temperature * torch.stack(excess)).sum())
         with torch.no_grad():

@@ -29,13 +29,13 @@ STATED = {
     **{"updates_per_step": 1.0, "update_every": 1, "temperature": 0.3, "learn_temperature": True},
     **{"entropy_target": -1.0, "entropy_share": 0.4, "estimator": "exact", "other_actions": "replay"},
     **{"observation_scaling": "running", "observation_clip": 10.0, "reward_scaling": "scale"},
-    **{"logit_penalty": 0.0, "weight_decay": 0.0, "critic_clip": None, "policy_clip": None},
+    **{"logit_penalty": 0.0, "weight_decay": 0.0, "critic_gradient_clip": None, "policy_gradient_clip": None},
 }
 PAPER = {
     **{"critic": "attention", "estimator": "paper", "other_actions": "policy", "twin_critics": False},
     **{"observation_scaling": "batch", "reward_scaling": "standardize", "temperature": 0.01, "lr": 1e-3},
     **{"learn_temperature": False, "logit_penalty": 1e-3, "weight_decay": 1e-3, "tau": 1e-3, "gamma": 0.99},
-    **{"critic_clip": 10.0, "policy_clip": 0.5},
+    **{"critic_gradient_clip": 10.0, "policy_gradient_clip": 0.5},
 }
 
 
