@@ -37,7 +37,8 @@ def _defaults(config: Config, spec: Spec, compiled: bool) -> dict[str, Any]:
     algorithm, copies = ALGORITHMS[config.algo], _copies(config, spec, compiled)
     implied = {key: allowed[0] for key, allowed in algorithm.choices.items()}
     given = implied | config.given().get("learner", {})
-    capacity = max(least_capacity(spec, copies), min(1_000_000, DEFAULT_REPLAY_BYTES // row_bytes(spec)))
+    least = least_capacity(spec, copies)
+    capacity = max(least, min(1_000_000, DEFAULT_REPLAY_BYTES // row_bytes(spec)))
     defaults: dict[str, Any] = {
         "num_envs": copies,
         "learner": implied,
@@ -53,7 +54,7 @@ def _defaults(config: Config, spec: Spec, compiled: bool) -> dict[str, Any]:
         defaults["learner"] |= network | {"observation_scaling": "none"}
     defaults = merge(defaults, algorithm.defaults(Task(spec, compiled, copies, given)))
     if isinstance(config.learner, OffPolicySettings):  # an algorithm may ask for a smaller replay only
-        defaults["replay"]["capacity"] = min(capacity, defaults["replay"]["capacity"])
+        defaults["replay"]["capacity"] = max(least, min(capacity, defaults["replay"]["capacity"]))
     return merge(defaults, _for_screens(config, encoder, defaults) if encoder in ("small", "nature") else {})
 
 

@@ -56,18 +56,18 @@ class DeterministicSettings(ActorCriticSettings):
             )
 
 
-def _defaults(task: Task, **own: Any) -> dict[str, Any]:
+def _defaults(task: Task, n_step: int = 3, **own: Any) -> dict[str, Any]:
     # The penalty keeps tanh and softmax from saturating, where no gradient would bring them back.
     learner: dict[str, Any] = {"layer_norm": True, "policy_output_scale": 0.1, "logit_penalty": 1e-3}
     if task.team:  # an update costs more, and each step holds more experience
         learner |= {"lr": 2e-3, "gamma": 0.95, "tau": 0.02, "updates_per_step": 0.1}
         if task.spec.choices:  # an agent that settles early on one action gives the others nothing to answer
-            learner["logit_penalty"] = 0.01
+            learner["logit_penalty"] = 3e-3
     elif not task.spec.choices:
         learner["hidden"] = 128
     if task.compiled:  # steps are nearly free, so each is used less
         learner["updates_per_step"] = 0.01
-    return {"learner": learner | own, "replay": {"n_step": 3}}
+    return {"learner": learner | own, "replay": {"n_step": n_step}}
 
 
 def _ddpg(task: Task) -> dict[str, Any]:
@@ -81,9 +81,10 @@ def _td3(task: Task) -> dict[str, Any]:
 def _maddpg(task: Task) -> dict[str, Any]:
     return _defaults(
         task,
+        task.central_n_step,
         twin_critics=False,
         activation="leaky_relu",
-        share_weights=True,
+        share_weights=task.concat_shares,
         gumbel_temperature=1.0,
         noise="linear:50000,0.3,0.1",
     )

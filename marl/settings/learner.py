@@ -217,6 +217,19 @@ class Task(NamedTuple):
     def team(self) -> bool:
         return self.spec.num_agents > 1
 
+    @property
+    def central_n_step(self) -> int:
+        """For a team's joint Q, to which later rewards bring the noise of the others' old policies.
+
+        A built-in task has so few updates that they are needed all the same.
+        """
+        return 1 if self.team and not self.compiled else 3
+
+    @property
+    def concat_shares(self) -> bool:
+        """Whether agents with the `concat` critic share weights. A few learn faster each with its own."""
+        return self.spec.num_agents > 4
+
 
 class Algorithm(NamedTuple):
     """A name for a family's settings with certain defaults."""

@@ -164,6 +164,7 @@ def _for_task(task: Task) -> tuple[dict[str, Any], dict[str, Any]]:
         learner |= {"share_weights": True, "epsilon": "linear:50000,1,0.05"}
     if task.compiled:  # steps are nearly free, so each is used less
         learner |= {"batch_size": 256, "updates_per_step": 0.01, "epsilon": "linear:200000,1,0.05"}
+        replay["capacity"] = 100_000  # older rows show teammates that have since changed their ways
     return learner, replay
 
 
@@ -173,13 +174,15 @@ def _defaults(task: Task, *, prioritized: bool = False, **own: Any) -> dict[str,
     chosen = learner | own | dict(task.given)
     horizon = round(1 / max(1 - chosen["gamma"], 1 / LONGEST_HORIZON))
     learner["support"] = [-float(horizon), float(horizon)]
+    if chosen["mixer"] != "none":
+        replay["n_step"] = task.central_n_step
     if chosen.get("noisy"):
         learner["epsilon"] = 0.0
     if chosen.get("pal") or chosen.get("munchausen"):  # as published
         learner["double"] = False
     if chosen.get("lstm"):  # an update holds many rows, so there are fewer, and each goes further
         rate = 0.005 if task.compiled else 0.025 if task.team or task.spec.image else 0.1
-        learner |= {"batch_size": 32, "updates_per_step": rate, "tau": 0.02}
+        learner |= {"batch_size": 32, "updates_per_step": rate, "tau": 0.05}
         learner["lr"], replay["n_step"] = 5e-4 if task.spec.image else 2e-3, 5
     return {"learner": learner | own, "replay": replay | {"prioritized": prioritized}}
 

@@ -42,6 +42,13 @@ def _independent(task: Task) -> dict[str, Any]:
 def _centralised(task: Task) -> dict[str, Any]:
     defaults = _independent(task)
     defaults["learner"] |= {"activation": "leaky_relu", "share_weights": True}
+    defaults["replay"]["n_step"] = task.central_n_step
+    return defaults
+
+
+def _concatenated(task: Task) -> dict[str, Any]:
+    defaults = _centralised(task)
+    defaults["learner"]["share_weights"] = task.concat_shares
     return defaults
 
 
@@ -61,7 +68,7 @@ ALGORITHMS = {
     "masac": Algorithm(
         "multi-agent SAC: each agent's critic takes all observations and actions",
         SoftSettings,
-        _centralised,
+        _concatenated,
         {"critic": ("concat",)},
     ),
 }
