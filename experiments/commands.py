@@ -50,7 +50,7 @@ def run_eval(arguments: Namespace) -> None:
     _only(settings, ("env", "env_args", "wrappers", "workers", "env_timeout", "eval"), "eval")
     for key, _ in flatten(settings):
         if key in ("eval.every", "eval.episodes", "eval.final_episodes", "eval.video"):
-            raise InputError(f"{key}: that is for training; `covey eval` has --episodes N and --video FILE")
+            raise InputError(f"{key}: `covey eval` has --episodes N and --video FILE; give those")
     episodes = arguments.episodes and whole_number("--episodes", arguments.episodes, 1)
     seed = whole_number("--seed", arguments.seed, 0)
     video = None if arguments.video is None else _file_to_write(arguments.video, ".mp4", ".gif")

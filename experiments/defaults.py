@@ -26,9 +26,10 @@ def idle_keys(config: Config, spec: Spec, compiled: bool) -> dict[str, str]:
     defaults, whole, idle = _defaults(config, spec, compiled), completed(config, spec, compiled), {}
     for name in ("learner", "replay"):
         section = getattr(whole, name)
-        usual = type(section)().model_dump() | defaults[name]
-        needs = section.idle().items()
-        idle |= {f"{name}.{key}": need for key, need in needs if getattr(section, key) != usual[key]}
+        plain = type(section)().model_dump()
+        for key, need in section.idle().items():
+            if getattr(section, key) not in (plain[key], defaults[name].get(key, plain[key])):
+                idle[f"{name}.{key}"] = need
     return idle
 
 

@@ -143,9 +143,9 @@ def resume(
                 f"lose all of them; to go on from its weights, train with init_from={run}"
             )
         config.env = anchored(config.env)
-        config.workers, config.threads = (
+        config.workers, config.threads, config.precision = (
             getattr(stored if getattr(config, key) == "auto" else config, key)
-            for key in ("workers", "threads")
+            for key in ("workers", "threads", "precision")
         )
         result, same_goal = folder.result, config.stop_at_return == stored.stop_at_return
         if result and same_goal and (config.steps == stored.steps or config.steps == result["steps"]):

@@ -56,6 +56,11 @@ class TrainingLoop:
         self.steps += len(chunk.member)
         if not buffer.on_policy:
             self._rescale_if_due(chunk)
+        elif self.rescaled_at and self._outgrown(
+            chunk
+        ):  # unlike the observations', this scale may change now
+            self.rewards.reach(chunk.step.reward[..., None])
+            self._scale_rewards()
         for batch in buffer.batches(self.steps, self.updates):
             buffer.reprioritize(self.learner.update(self.novelty(batch) if self.novelty else batch))
             self.updates += 1
@@ -85,9 +90,12 @@ class TrainingLoop:
                 part.rescale(*self.observations.standardising())
         if self.settings.reward_scaling != "none":
             self.rewards.add(rewards[..., None], acted, weight=fresh / len(rewards))
-            only_scale = self.settings.reward_scaling == "scale"
-            scaling = self.rewards.scaling() if only_scale else self.rewards.standardising()
-            self.replay.reward_scaling[:] = np.stack(scaling)[..., 0]
+            self._scale_rewards()
+
+    def _scale_rewards(self) -> None:
+        only_scale = self.settings.reward_scaling == "scale"
+        scaling = self.rewards.scaling() if only_scale else self.rewards.standardising()
+        self.replay.reward_scaling[:] = np.stack(scaling)[..., 0]
 
     def state_dict(self) -> dict[str, Any]:
         """All but the learner's state and the replay's rows."""

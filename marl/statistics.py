@@ -37,6 +37,11 @@ class Moments:
             self.mean[group] += share * shift
             self.largest[group] = np.maximum(self.largest[group], np.abs(rows).max(0))
 
+    def reach(self, values: np.ndarray) -> None:
+        """Takes note of how large values [rows, A, n] are, ahead of their `add`."""
+        for group in self.groups:
+            self.largest[group] = np.maximum(self.largest[group], np.abs(values[:, group]).max((0, 1)))
+
     def standardising(self) -> tuple[np.ndarray, np.ndarray]:
         """Shift and scale to mean 0 and variance 1. A feature that is constant in float32 is only shifted."""
         deviation = np.sqrt(self.variance)

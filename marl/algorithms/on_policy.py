@@ -58,9 +58,10 @@ class PolicyGradient(Stack):
         return RolloutBuffer
 
     @torch.no_grad()
-    def review(self, rollout: Batch, goes_on: Tensor) -> Experience:
+    def review(self, rollout: Batch, goes_on: Tensor, reward_scale: Tensor) -> Experience:
         """Advantages and value targets for what `RolloutBuffer.rollout` gives. The value scaling moves on."""
         scaling, present, steps = self.critic_scaling, rollout.present, goes_on.shape[-2:]
+        scaling.convert(reward_scale)
         obs, next_obs = self.policy.scaling(rollout.obs), self.policy.scaling(rollout.next_obs)
         value = scaling.restored(self.critic(obs, present, rollout.state))
         next_value = scaling.restored(self.critic(next_obs, rollout.next_present, rollout.next_state))

@@ -79,10 +79,11 @@ class ValueScaling(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    unit: Tensor  # the rewards' scale, in which the other two are
 
     def __init__(self, members: int, agents: int) -> None:
         super().__init__()
-        for name in ("count", "mean", "variance"):
+        for name in ("count", "mean", "variance", "unit"):
             self.register_buffer(name, torch.zeros(members, agents, 1))
 
     def initialise(self, member: int, generator: torch.Generator) -> None:
@@ -98,6 +99,13 @@ class ValueScaling(nn.Module):
 
     def standardised(self, returns: Tensor) -> Tensor:
         return (returns - self.mean) / self.deviation
+
+    def convert(self, unit: Tensor) -> None:
+        """To a new scale of the rewards [A], so that the values go on meaning the same returns."""
+        ratio = torch.where(self.count > 0, unit[:, None] / self.unit, 1)
+        self.mean.mul_(ratio)
+        self.variance.mul_(ratio.square())
+        self.unit.copy_(unit[:, None])
 
     def add(self, returns: Tensor, present: Tensor) -> None:
         count, mean, variance = moments(returns, present)

@@ -30,7 +30,7 @@ class Experience(NamedTuple):
 
 
 class RolloutLearner(Protocol):
-    def review(self, rollout: Batch, goes_on: Tensor) -> Experience: ...
+    def review(self, rollout: Batch, goes_on: Tensor, reward_scale: Tensor) -> Experience: ...
 
 
 class RolloutBuffer(Buffer):
@@ -69,13 +69,14 @@ class RolloutBuffer(Buffer):
             for start in range(0, count * size, size):
                 yield shuffled.map(itemgetter((..., slice(start, start + size))))
 
-    def rollout(self) -> tuple[Batch, Tensor]:
-        """The newest T steps of E copies, as a batch in the order of time; and [A, T, E], which is 1 where
-        the copy's next row carries on from the agent's next observation."""
+    def rollout(self) -> tuple[Batch, Tensor, Tensor]:
+        """The newest T steps of E copies, as a batch in the order of time; [A, T, E], which is 1 where
+        the copy's next row carries on from the agent's next observation; and the rewards' scale [A]."""
         replay, shape = self.replay, (self.settings.rollout, self.copies)
         stop = replay.transitions.stop
         rows = torch.arange(stop - shape[0] * shape[1], stop, device="cpu")
         places = rows.numpy() % replay.capacity
         goes_on = (replay.successor[places] >= 0) & (replay.rows.flags[places].T & TRUNCATED == 0)
         batch = replay.batch(rows[None].to(replay.device), self.learner.gamma)
-        return batch, torch.from_numpy(goes_on).to(batch.reward).unflatten(-1, shape)
+        scale = batch.reward.new_tensor(replay.reward_scaling[1])
+        return batch, torch.from_numpy(goes_on).to(batch.reward).unflatten(-1, shape), scale

@@ -49,6 +49,11 @@ class OnPolicySettings(LearnerSettings):
                 f"replay.capacity: {replay.capacity} is too small for learner.rollout={self.rollout} with "
                 f"num_envs={copies}; give at least {needed}"
             )
+        if self.ratio_clip is None and self.epochs == 1 and self.batch_size < (rows := self.rollout * copies):
+            raise ValueError(
+                f"learner.batch_size: {self.batch_size} is under a rollout, on all of which a2c takes one "
+                f"step; give at least {rows}, or a shorter learner.rollout, or algo=ppo"
+            )
         if self.standardize_advantages and self.rollout * copies < 2:
             raise ValueError(
                 "learner.rollout: 1 with num_envs=1 is a single step, whose standardised advantage is 0; "

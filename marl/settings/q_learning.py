@@ -172,10 +172,9 @@ def _defaults(task: Task, *, prioritized: bool = False, **own: Any) -> dict[str,
     """A switch brings the defaults that go with it, whether the algorithm or the user sets it."""
     learner, replay = _for_task(task)
     chosen = learner | own | dict(task.given)
-    horizon = round(1 / max(1 - chosen["gamma"], 1 / LONGEST_HORIZON))
-    learner["support"] = [-float(horizon), float(horizon)]
-    if chosen["mixer"] != "none":
-        replay["n_step"] = task.central_n_step
+    if chosen["head"] == "c51":
+        horizon = round(1 / max(1 - chosen["gamma"], 1 / LONGEST_HORIZON))
+        learner["support"] = [-float(horizon), float(horizon)]
     if chosen.get("noisy"):
         learner["epsilon"] = 0.0
     if chosen.get("pal") or chosen.get("munchausen"):  # as published
@@ -184,12 +183,14 @@ def _defaults(task: Task, *, prioritized: bool = False, **own: Any) -> dict[str,
         rate = 0.005 if task.compiled else 0.025 if task.team or task.spec.image else 0.1
         learner |= {"batch_size": 32, "updates_per_step": rate, "tau": 0.05}
         learner["lr"], replay["n_step"] = 5e-4 if task.spec.image else 2e-3, 5
+    if chosen["mixer"] != "none":
+        replay["n_step"] = task.central_n_step
     return {"learner": learner | own, "replay": replay | {"prioritized": prioritized}}
 
 
 def _rainbow(task: Task) -> dict[str, Any]:
     # With one hidden layer and the usual rate for images, it stalls on MinAtar's Breakout.
-    deeper = {"depth": 2, "lr": 1e-3} if task.spec.image else {}
+    deeper = {"depth": 2, "lr": 1e-3} if task.spec.image and not task.given.get("lstm") else {}
     return _defaults(task, prioritized=True, dueling=True, noisy=True, huber=1.0, **deeper)
 
 

@@ -39,6 +39,7 @@ def test_truncation_bootstraps_and_termination_does_not(tmp_path):
         ("algo=ppo learner.rollout=1 num_envs=1", "learner.rollout: 1.*longer"),
         ("algo=ppo learner.critic=central", "give algo=mappo"),
         ("algo=a2c learner.epochs=4", "give algo=ppo or mappo"),
+        ("algo=a2c learner.batch_size=16", "give at least 64"),
         ("algo=ppo learner.bonus=0.1", "algo=ppo has no such setting"),
         ("algo=ppo population.transfer.method=extra_updates", "population: .*on-policy"),
     ],

@@ -15,8 +15,11 @@ from covey.marl.evaluation import evaluate
 from covey.marl.loop import TrainingLoop
 from covey.marl.noise import Noise
 from covey.marl.replay.buffer import Buffer
+from covey.marl.replay.rollouts import RolloutBuffer
 from covey.marl.replay.uniform import Replay
 from covey.marl.settings import ReplaySettings
+from covey.marl.settings.on_policy import OnPolicySettings
+from covey.populations.population import Population
 
 
 class Countdown(gym.Env):
@@ -89,15 +92,26 @@ def test_the_first_update_already_sees_scaled_rewards_and_observations(scaling, 
     np.testing.assert_allclose(loop.learner.scaling, [np.mean(seen), 1 / np.std(seen)], rtol=1e-6)
 
 
+class Jackpot(Countdown):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        self.pay = 100.0 if self.steps == 30 else -0.001
+        return super().step(action)
+
+
+def test_a_first_large_reward_never_reaches_a_rollout_at_the_scale_of_the_small_ones():
+    envs, settings = make_vec(Jackpot, 1), OnPolicySettings(hidden=4, rollout=8, epochs=1)
+    learner, plan = Population(envs.spec, [settings], 0), ReplaySettings(start=8)
+    buffer = RolloutBuffer(Replay(envs.spec, 100), learner, settings, plan, Noise(1))
+    loop = TrainingLoop(LocalSource(envs, lambda count: np.zeros(count, int), Noise(0), 0), buffer, learner)
+    for _ in range(32):
+        loop.advance()
+    assert 1 < learner.cohorts[0].critic_scaling.deviation < 10
+
+
 def test_a_first_large_reward_never_reaches_an_update_at_the_scale_of_the_small_ones():
-    class Jackpot(Countdown):
-        steps = 0
-
-        def step(self, action):
-            self.steps += 1
-            self.pay = 100.0 if self.steps == 30 else -0.001
-            return super().step(action)
-
     loop = loop_of(1, 20, env=Jackpot, reward_scaling="scale", batch_size=256)
     for _ in range(60):
         loop.advance()

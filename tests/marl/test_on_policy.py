@@ -46,7 +46,7 @@ def rollout_of(spec, members=1):
     """5 steps of 4 copies, in which many Box actions lie on a bound."""
     batch, box = random_batch(spec, members), torch.tensor([agent.action_size > 0 for agent in spec.agents])
     batch.action[:, box] = (1.5 * batch.action[:, box]).clamp(-1, 1)
-    return batch, torch.ones(spec.num_agents, 5, 4)
+    return batch, torch.ones(spec.num_agents, 5, 4), torch.ones(spec.num_agents)
 
 
 def plain_copy(network, agent):
@@ -138,12 +138,12 @@ def test_one_unclipped_step_is_the_plain_policy_gradient():
 @pytest.mark.parametrize("kind", [{}, CENTRAL])
 def test_a_stack_of_members_equals_separate_learners(kind):
     spec, members = TEAMS["mixed"], [stated(**kind), stated(**kind, lr=1e-3, critic_lr=None)]
-    batch, goes_on = rollout_of(spec, 2)
+    batch, *rest = rollout_of(spec, 2)
 
     def trained(numbers):
         learner = learner_of(spec, [members[i] for i in numbers], numbers)
         for _ in range(2):
-            experience = learner.review(batch.map(lambda x: x[numbers]), goes_on)
+            experience = learner.review(batch.map(lambda x: x[numbers]), *rest)
             learner.update(experience)
             learner.update(experience)
         return [learner.rows(row) for row in range(len(numbers))]
@@ -181,7 +181,7 @@ def test_a_rollout_and_its_updates_never_wait_for_the_host(kind):
 @pytest.mark.parametrize("kind", [{}, CENTRAL])
 def test_what_absent_agents_hold_changes_no_weight(kind):
     def trained(junk):
-        learner, (batch, goes_on) = learner_of(TEAMS["mixed"], [stated(**kind)]), rollout_of(TEAMS["mixed"])
+        learner, (batch, *rest) = learner_of(TEAMS["mixed"], [stated(**kind)]), rollout_of(TEAMS["mixed"])
         absent, gone = (1 - x[:, :, None] for x in (batch.present, batch.next_present))
         batch = batch._replace(
             obs=batch.obs + junk * absent,
@@ -190,7 +190,7 @@ def test_what_absent_agents_hold_changes_no_weight(kind):
             discount=batch.discount * batch.present,
             action=batch.action * (1 - absent) if junk else batch.action,
         )
-        learner.update(learner.review(batch, goes_on))
+        learner.update(learner.review(batch, *rest))
         return learner.rows(0)
 
     assert_close(trained(0), trained(3), rtol=0, atol=0)
@@ -236,6 +236,16 @@ def test_an_entropy_bonus_widens_a_gaussian_only_up_to_a_limit():
     for _ in range(6):
         learner.update(learner.review(*rollout_of(TEAMS["solo"])))
     assert learner.policy.log_std.flatten().tolist() == [LOG_STD_RANGE[1]] * 2
+
+
+def test_a_new_scale_of_the_rewards_changes_no_target_and_no_standardised_advantage():
+    (batch, goes_on, ones), found = rollout_of(TEAMS["mixed"]), []
+    for scale in (ones, torch.tensor([0.5, 3.0, 20.0])):
+        learner = learner_of(TEAMS["mixed"], [stated(standardize_advantages=True)])
+        learner.review(batch, goes_on, ones)
+        experience = learner.review(batch._replace(reward=batch.reward * scale[:, None]), goes_on, scale)
+        found.append((experience.target, experience.advantage))
+    assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
 def test_values_are_scaled_by_the_present_rows_so_far_and_old_ones_fade():

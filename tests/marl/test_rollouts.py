@@ -68,6 +68,7 @@ def test_advantages_sum_each_agents_own_errors_up_to_where_its_life_or_the_rollo
     """With `ending` 0.5 every step ends an episode, which fills the smallest replay that is accepted."""
     buffer, played = buffer_of(5 * COPIES, rollout=8), list(script(seed, 13, ending, restart))
     learner = buffer.learner.cohorts[0]
+    learner.critic_scaling.convert(torch.ones(3))
     learner.critic_scaling.add(torch.tensor([1.0, 5.0]).expand(1, 3, 2), torch.ones(1, 3, 2))
 
     def value(obs):

@@ -52,8 +52,8 @@ learner:
   head: scalar
   atoms: 51
   support:
-  - -20.0
-  - 20.0
+  - -100.0
+  - 100.0
   quantiles: 8
   dueling: false
   noisy: false
@@ -75,7 +75,7 @@ learner:
 replay:
   capacity: 100
   start: 20
-  n_step: 3
+  n_step: 1
   prioritized: false
   alpha: 0.6
   beta: linear:100000,0.4,1

@@ -44,7 +44,7 @@ learner:
   observation_scaling: running
   observation_clip: 10.0
   reward_scaling: scale
-  tau: 0.02
+  tau: 0.05
   updates_per_step: 0.25
   update_every: 1
   bonus: 0.0
