@@ -76,7 +76,7 @@ def test_a_stored_config_has_no_key_to_warn_of(algo, caplog):
     ],
 )
 def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(words, key, need, caplog):
-    resolved("env=CartPole-v1", *words.replace(need.split("=")[0] + "=9", "").split(), key, need)
+    resolved("env=CartPole-v1", words.split()[0], key, need)
     assert caplog.text == ""
     resolved("env=CartPole-v1", *words.split(), key)
     assert f"{key.split('=')[0]} has no effect without {need}" in caplog.text
@@ -89,7 +89,7 @@ def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(words, key, 
         ("algo=dqn learner.noisy=true", {"learner.epsilon": 0}),
         ("algo=pal", {"learner.double": False}),
         ("algo=dqn learner.munchausen=true", {"learner.double": False}),
-        ("algo=qmix learner.lstm=true", {"learner.batch_size": 32, "replay.n_step": 5}),
+        ("algo=dqn learner.lstm=true", {"learner.batch_size": 32, "replay.n_step": 5}),
         ("algo=c51 learner.gamma=0.998", {"learner.support": [-500, 500]}),
         ("algo=c51 learner.gamma=1", {"learner.support": [-1000, 1000]}),
         ("algo=a2c learner.rollout=256", {"learner.batch_size": 2048}),

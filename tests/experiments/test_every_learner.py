@@ -29,7 +29,7 @@ OFF_POLICY = [algo for algo in ALGORITHMS if algo not in ON_POLICY]
 
 
 def tiny(algo, probe=None):
-    learner = {"hidden": 8, "batch_size": 8}
+    learner = {"hidden": 8, "batch_size": 12 if algo == "a2c" else 8}
     learner |= {"rollout": 6} if algo in ON_POLICY else {"updates_per_step": 0.1}
     learner |= {"sequence": 4, "burn_in": 2} if algo in RECURRENT else {}
     return {
