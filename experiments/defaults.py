@@ -27,7 +27,7 @@ def idle_keys(config: Config, spec: Spec, compiled: bool) -> dict[str, str]:
     for name in ("learner", "replay"):
         section = getattr(whole, name)
         plain = type(section)().model_dump()
-        for key, need in section.idle().items():
+        for key, need in section.idle(spec, whole.replay).items():
             if getattr(section, key) not in (plain[key], defaults[name].get(key, plain[key])):
                 idle[f"{name}.{key}"] = need
     return idle

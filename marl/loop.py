@@ -56,9 +56,8 @@ class TrainingLoop:
         self.steps += len(chunk.member)
         if not buffer.on_policy:
             self._rescale_if_due(chunk)
-        elif self.rescaled_at and self._outgrown(
-            chunk
-        ):  # unlike the observations', this scale may change now
+        elif self.rescaled_at and self._outgrown(chunk):
+            # Unlike the observations' scale, this one may change within a rollout.
             self.rewards.reach(chunk.step.reward[..., None])
             self._scale_rewards()
         for batch in buffer.batches(self.steps, self.updates):

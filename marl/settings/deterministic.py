@@ -6,7 +6,15 @@ from pydantic import Field, model_validator
 
 from ...envs.spec import Spec
 from ..schedules import check_schedule, value_at
-from .learner import ActorCriticSettings, Algorithm, ReplaySettings, Task, only_with
+from .learner import (
+    ActorCriticSettings,
+    Algorithm,
+    ReplaySettings,
+    Task,
+    only_for_box,
+    only_for_discrete,
+    only_with,
+)
 
 # The boldest of several actors explores this many times more than `noise`, and the most careful as much less.
 ACTOR_SPREAD = 2.0
@@ -28,11 +36,13 @@ class DeterministicSettings(ActorCriticSettings):
         check_schedule("learner.noise", self.noise, lambda noise: noise >= 0, "of 0 or more")
         return self
 
-    def idle(self) -> dict[str, str]:
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         return (
-            super().idle()
+            super().idle(spec, replay)
             | only_with("learner.noise_type=ou", self.noise_type == "ou", "ou_theta")
             | only_with("a learner.target_noise", self.target_noise, "target_noise_clip")
+            | only_for_box(spec, "noise_type", "ou_theta", "target_noise", "target_noise_clip")
+            | only_for_discrete(spec, "gumbel_temperature")
         )
 
     def exploration_at(self, step: int) -> float:

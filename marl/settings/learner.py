@@ -12,14 +12,22 @@ from ..schedules import check_schedule
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    def idle(self) -> dict[str, str]:
-        """The keys that have no effect as the others stand, each with the setting that would give it one."""
+    def idle(self, spec: Spec, replay: "ReplaySettings") -> dict[str, str]:
+        """The keys that have no effect as the task and the others stand, each with what would give it one."""
         return {}
 
 
 def only_with(need: str, met: object, *keys: str) -> dict[str, str]:
     """A part of `Section.idle`."""
     return {} if met else dict.fromkeys(keys, need)
+
+
+def only_for_box(spec: Spec, *keys: str) -> dict[str, str]:
+    return only_with("an agent with Box actions", not all(agent.choices for agent in spec.agents), *keys)
+
+
+def only_for_discrete(spec: Spec, *keys: str) -> dict[str, str]:
+    return only_with("an agent with discrete actions", spec.choices, *keys)
 
 
 class ReplaySettings(Section):
@@ -36,7 +44,7 @@ class ReplaySettings(Section):
         check_schedule("replay.beta", self.beta, lambda beta: 0 <= beta <= 1, "from 0 to 1")
         return self
 
-    def idle(self) -> dict[str, str]:
+    def idle(self, spec: Spec, replay: "ReplaySettings") -> dict[str, str]:
         return only_with("replay.prioritized=true", self.prioritized, "alpha", "beta", "epsilon")
 
 
@@ -97,7 +105,7 @@ class LearnerSettings(Section):
         """Whether the agents' rewards are averaged, so that all must be scaled alike."""
         return False
 
-    def idle(self) -> dict[str, str]:
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         running = self.observation_scaling == "running"
         return only_with("learner.observation_scaling=running", running, "observation_clip")
 
@@ -143,8 +151,8 @@ class OffPolicySettings(LearnerSettings):
     bonus: float = Field(default=0.0, ge=0)
     bonus_lr: float = Field(default=1e-3, gt=0)
 
-    def idle(self) -> dict[str, str]:
-        return super().idle() | only_with("a learner.bonus", self.bonus, "bonus_lr")
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
+        return super().idle(spec, replay) | only_with("a learner.bonus", self.bonus, "bonus_lr")
 
 
 class ActorCriticSettings(OffPolicySettings):
@@ -180,8 +188,9 @@ class ActorCriticSettings(OffPolicySettings):
     def _heads_if_used(self) -> dict[str, int | None]:
         return {"heads": self.heads if self.critic == "attention" else None}
 
-    def idle(self) -> dict[str, str]:
-        return super().idle() | only_with("learner.critic=attention", self.critic == "attention", "heads")
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
+        attends = self.critic == "attention"
+        return super().idle(spec, replay) | only_with("learner.critic=attention", attends, "heads")
 
     def weight_count(self, spec: Spec) -> int:
         seen = spec.num_agents if self.critic == "concat" else 2

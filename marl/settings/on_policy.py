@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from ...envs.spec import Spec
-from .learner import Algorithm, LearnerSettings, ReplaySettings, Task
+from .learner import Algorithm, LearnerSettings, ReplaySettings, Task, only_for_box
 
 # By default the replay has room for a longer rollout than the default one: this many states, or as many as
 # have this many numbers in their observations.
@@ -31,6 +31,9 @@ class OnPolicySettings(LearnerSettings):
     @property
     def uses_state(self) -> bool:
         return self.critic == "central"
+
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
+        return super().idle(spec, replay) | only_for_box(spec, "initial_std")
 
     def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
         super().check(spec, replay, copies)

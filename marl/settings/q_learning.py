@@ -82,15 +82,16 @@ class QSettings(OffPolicySettings):
         """Each episode starts one too, so there are more than one to a stride."""
         return min(capacity, 2 * capacity // self.stride)
 
-    def idle(self) -> dict[str, str]:
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         return (
-            super().idle()
+            super().idle(spec, replay)
             | only_with("learner.head=c51", self.head == "c51", "atoms", "support")
             | only_with("learner.head=iqn", self.head == "iqn", "quantiles")
             | only_with("learner.head=scalar or iqn", self.head != "c51", "huber")
             | only_with("learner.munchausen=true", self.munchausen, "munchausen_temperature")
             | only_with("learner.munchausen=true or algo=pal", self.munchausen or self.pal, "gap_weight")
             | only_with("learner.target_every=null", self.target_every is None, "tau")
+            | only_with("replay.prioritized=true", replay.prioritized, "priority_mix")
             | only_with("learner.lstm=true", self.lstm, "sequence", "burn_in", "overlap", "priority_mix")
         )
 

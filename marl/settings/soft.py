@@ -4,7 +4,16 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from .learner import ActorCriticSettings, Algorithm, Task, only_with
+from ...envs.spec import Spec
+from .learner import (
+    ActorCriticSettings,
+    Algorithm,
+    ReplaySettings,
+    Task,
+    only_for_box,
+    only_for_discrete,
+    only_with,
+)
 
 
 class SoftSettings(ActorCriticSettings):
@@ -23,9 +32,14 @@ class SoftSettings(ActorCriticSettings):
     def objective(self) -> tuple[float, ...]:
         return self.gamma, self.entropy_target, self.entropy_share
 
-    def idle(self) -> dict[str, str]:
+    def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         keys = "entropy_target", "entropy_share"
-        return super().idle() | only_with("learner.learn_temperature=true", self.learn_temperature, *keys)
+        return (
+            super().idle(spec, replay)
+            | only_with("learner.learn_temperature=true", self.learn_temperature, *keys)
+            | only_for_box(spec, "entropy_target")
+            | only_for_discrete(spec, "entropy_share")
+        )
 
 
 def _independent(task: Task) -> dict[str, Any]:

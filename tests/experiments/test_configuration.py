@@ -71,15 +71,35 @@ def test_a_stored_config_has_no_key_to_warn_of(algo, caplog):
         ("algo=dqn", "learner.gap_weight=0.5", "learner.munchausen=true"),
         ("algo=dqn learner.target_every=9", "learner.tau=0.5", "learner.target_every=null"),
         ("algo=rainbow", "learner.quantiles=4", "learner.head=iqn"),
-        ("algo=maddpg", "learner.ou_theta=0.5", "learner.noise_type=ou"),
+        ("algo=r2d2 replay.prioritized=false", "learner.priority_mix=0.5", "replay.prioritized=true"),
+        ("algo=td3", "learner.ou_theta=0.5", "learner.noise_type=ou"),
         ("algo=sac", "replay.alpha=1", "replay.prioritized=true"),
     ],
 )
 def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(words, key, need, caplog):
-    resolved("env=CartPole-v1", words.split()[0], key, need)
+    env = "env=Pendulum-v1" if words == "algo=td3" else "env=CartPole-v1"
+    resolved(env, words.split()[0], key, need)
     assert caplog.text == ""
-    resolved("env=CartPole-v1", *words.split(), key)
+    resolved(env, *words.split(), key)
     assert f"{key.split('=')[0]} has no effect without {need}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("algo", "key", "kind"),
+    [
+        ("sac", "learner.entropy_target=-2", "Box"),
+        ("sac", "learner.entropy_share=0.5", "discrete"),
+        ("ppo", "learner.initial_std=1", "Box"),
+        ("maddpg", "learner.target_noise=0.2", "Box"),
+        ("maddpg", "learner.gumbel_temperature=0.5", "discrete"),
+    ],
+)
+def test_a_key_for_another_kind_of_action_is_pointed_out(algo, key, kind, caplog):
+    envs = {"Box": "env=Pendulum-v1", "discrete": "env=CartPole-v1"}
+    resolved(envs.pop(kind), f"algo={algo}", key)
+    assert caplog.text == ""
+    resolved(*envs.values(), f"algo={algo}", key)
+    assert f"{key.split('=')[0]} has no effect without an agent with {kind} actions" in caplog.text
 
 
 @pytest.mark.parametrize(
