@@ -66,6 +66,10 @@ class Spec:
         return max(agent.choices for agent in self.agents)
 
     @cached_property
+    def all_discrete(self) -> bool:
+        return all(agent.choices for agent in self.agents)
+
+    @cached_property
     def action_size(self) -> int:
         return max(1, *(agent.action_size for agent in self.agents))
 

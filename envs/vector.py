@@ -33,7 +33,6 @@ class VecEnv(ABC):
             self._noise = ObservationNoise(wrappers.observation_noise, spec, buffers)
             self._step = self._step._replace(obs=self._noise.obs, final_obs=self._noise.final_obs)
         self._continuous = np.array([[agent.choices == 0] for agent in spec.agents])
-        self._all_discrete = all(agent.choices for agent in spec.agents)
         self._highest = np.full(buffers.actions.shape, np.finfo(np.float32).max, np.float32)
         self._lowest = -self._highest
         for index, agent in enumerate(spec.agents):
@@ -186,10 +185,10 @@ class VecEnv(ABC):
         actions, kind = self.buffers.actions, given.dtype.kind
         if given.shape == actions.shape and kind in "fiu":
             actions[:] = given
-        elif given.shape == actions.shape[:2] and kind in "fiu" and self._all_discrete:
+        elif given.shape == actions.shape[:2] and kind in "fiu" and self.spec.all_discrete:
             actions[..., 0] = given
         else:
-            indices = f" or integers of shape {actions.shape[:2]}" if self._all_discrete else ""
+            indices = f" or integers of shape {actions.shape[:2]}" if self.spec.all_discrete else ""
             raise InputError(
                 f"actions are {given.dtype} of shape {given.shape}; give floats of shape {actions.shape} "
                 f"(copies, agents, slots){indices}"

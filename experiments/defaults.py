@@ -24,10 +24,11 @@ def completed(config: Config, spec: Spec, compiled: bool) -> Config:
 def idle_keys(config: Config, spec: Spec, compiled: bool) -> dict[str, str]:
     """The keys that were given other values than their defaults to no effect, each with what it needs."""
     defaults, whole, idle = _defaults(config, spec, compiled), completed(config, spec, compiled), {}
-    for name in ("learner", "replay"):
+    needs = {"learner": whole.learner.idle(spec, whole.replay), "replay": whole.replay.idle()}
+    for name in needs:
         section = getattr(whole, name)
         plain = type(section)().model_dump()
-        for key, need in section.idle(spec, whole.replay).items():
+        for key, need in needs[name].items():
             if getattr(section, key) not in (plain[key], defaults[name].get(key, plain[key])):
                 idle[f"{name}.{key}"] = need
     return idle

@@ -12,18 +12,14 @@ from ..schedules import check_schedule
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    def idle(self, spec: Spec, replay: "ReplaySettings") -> dict[str, str]:
-        """The keys that have no effect as the task and the others stand, each with what would give it one."""
-        return {}
-
 
 def only_with(need: str, met: object, *keys: str) -> dict[str, str]:
-    """A part of `Section.idle`."""
+    """A part of a section's `idle`."""
     return {} if met else dict.fromkeys(keys, need)
 
 
 def only_for_box(spec: Spec, *keys: str) -> dict[str, str]:
-    return only_with("an agent with Box actions", not all(agent.choices for agent in spec.agents), *keys)
+    return only_with("an agent with Box actions", not spec.all_discrete, *keys)
 
 
 def only_for_discrete(spec: Spec, *keys: str) -> dict[str, str]:
@@ -44,7 +40,7 @@ class ReplaySettings(Section):
         check_schedule("replay.beta", self.beta, lambda beta: 0 <= beta <= 1, "from 0 to 1")
         return self
 
-    def idle(self, spec: Spec, replay: "ReplaySettings") -> dict[str, str]:
+    def idle(self) -> dict[str, str]:
         return only_with("replay.prioritized=true", self.prioritized, "alpha", "beta", "epsilon")
 
 
@@ -106,6 +102,7 @@ class LearnerSettings(Section):
         return False
 
     def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
+        """The keys that have no effect as the task and the others stand, each with what would give it one."""
         running = self.observation_scaling == "running"
         return only_with("learner.observation_scaling=running", running, "observation_clip")
 

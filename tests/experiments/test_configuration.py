@@ -65,22 +65,26 @@ def test_a_stored_config_has_no_key_to_warn_of(algo, caplog):
 
 
 @pytest.mark.parametrize(
-    ("words", "key", "need"),
+    ("env", "words", "key", "need"),
     [
-        ("algo=dqn", "learner.sequence=8", "learner.lstm=true"),
-        ("algo=dqn", "learner.gap_weight=0.5", "learner.munchausen=true"),
-        ("algo=dqn learner.target_every=9", "learner.tau=0.5", "learner.target_every=null"),
-        ("algo=rainbow", "learner.quantiles=4", "learner.head=iqn"),
-        ("algo=r2d2 replay.prioritized=false", "learner.priority_mix=0.5", "replay.prioritized=true"),
-        ("algo=td3", "learner.ou_theta=0.5", "learner.noise_type=ou"),
-        ("algo=sac", "replay.alpha=1", "replay.prioritized=true"),
+        ("CartPole-v1", "algo=dqn", "learner.sequence=8", "learner.lstm=true"),
+        ("CartPole-v1", "algo=dqn", "learner.gap_weight=0.5", "learner.munchausen=true"),
+        ("CartPole-v1", "algo=dqn learner.target_every=9", "learner.tau=0.5", "learner.target_every=null"),
+        ("CartPole-v1", "algo=rainbow", "learner.quantiles=4", "learner.head=iqn"),
+        (
+            "CartPole-v1",
+            "algo=r2d2 replay.prioritized=false",
+            "learner.priority_mix=0.5",
+            "replay.prioritized=true",
+        ),
+        ("Pendulum-v1", "algo=td3", "learner.ou_theta=0.5", "learner.noise_type=ou"),
+        ("CartPole-v1", "algo=sac", "replay.alpha=1", "replay.prioritized=true"),
     ],
 )
-def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(words, key, need, caplog):
-    env = "env=Pendulum-v1" if words == "algo=td3" else "env=CartPole-v1"
-    resolved(env, words.split()[0], key, need)
+def test_a_key_that_has_no_effect_is_pointed_out_with_what_it_needs(env, words, key, need, caplog):
+    resolved(f"env={env}", words.split()[0], key, need)
     assert caplog.text == ""
-    resolved(env, *words.split(), key)
+    resolved(f"env={env}", *words.split(), key)
     assert f"{key.split('=')[0]} has no effect without {need}" in caplog.text
 
 
