@@ -185,13 +185,14 @@ class ReplayBuffer:
         """`size` transitions, drawn with replacement, for each member's discount in `gamma` [P]."""
         return self.batch(rng.integers(self.oldest, self.transitions.stop, (len(gamma), size)), gamma)
 
-    def batch(self, rows: Tensor, gamma: Tensor) -> Batch:
-        """The windows that start at the transitions numbered `rows` [P, B]."""
-        batch = self._cut(rows, gamma, self.n_step)
+    def batch(self, rows: Tensor, gamma: Tensor, n_step: int | None = None) -> Batch:
+        """The windows that start at the transitions numbered `rows` [P, B], by default of its `n_step`."""
+        n_step = n_step or self.n_step
+        batch = self._cut(rows, gamma, n_step)
         if not self.absences.seen:
             return batch
         steps_at = partial(self._cut, gamma=gamma, n_step=1)
-        return self.absences.mend(batch, self.rows, rows, gamma, self.n_step, steps_at)
+        return self.absences.mend(batch, self.rows, rows, gamma, n_step, steps_at)
 
     def _cut(self, rows: Tensor, gamma: Tensor, n_step: int) -> Batch:
         if applies(gamma):
