@@ -33,17 +33,19 @@ from .storage.sources import keep_sources
 from .training.attention import store_attention
 from .training.callbacks import make_callbacks
 from .training.evaluation import open_eval_envs
+from .training.forking import take_over
 from .training.metrics import Row
 from .training.original_files import WRITERS
 from .training.preflight import check_evaluation
 from .training.progress import Progress
-from .training.restoring import Restored, check_resumable, restore, why_finished
+from .training.restoring import Restored, adopt, begin, check_resumable, restore, why_finished
 from .training.result import Result, stored_result
 from .training.run_state import RunState
 from .training.runner import Runner
 from .training.signals import Interrupts
 from .training.trackers import Trackers, require_trackers
-from .training.warm_start import warm_start, with_encoding_of_source
+from .training.warm_start import with_encoding_of_source
+from .training.winner import store_winner
 
 log = logging.getLogger("covey")
 
@@ -116,8 +118,9 @@ def start(
     if config.ray.address and not config.actors:
         log.warning("ray.address has no effect without actors=N; a sweep takes --ray ADDRESS")
     with _built(config, factory, callbacks) as state:
-        if config.init_from:
-            warm_start(state, config.init_from)
+        fork = take_over(state, config.fork_from) if config.fork_from else None
+        if not fork:
+            begin(state)
         details: dict[str, Any] = {"vector_lanes": LANES}
         if original:
             details["original"] = original
@@ -125,7 +128,8 @@ def start(
             state.config = config.changed({"out": str(folder.path)})
             keep_pickles(folder.absolute, pickles)
             folder.write_config(state.config.model_dump())
-            return _run(state, factory, folder, Checkpoints(folder.absolute), Restored(), quiet, on_log)
+            restored = adopt(fork, state, folder.absolute) if fork else Restored()
+            return _run(state, factory, folder, Checkpoints(folder.absolute), restored, quiet, on_log)
 
 
 @pinned()
@@ -266,6 +270,7 @@ def _run(
         for writer in writers:
             writer.finish()
         store_attention(state, folder.absolute)
+        store_winner(state, folder.absolute)
         folder.write_result(stored_result(result))
         trackers.result = stored_result(result)
         state.callbacks.call("on_end", runner.view, result)

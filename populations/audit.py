@@ -1,15 +1,18 @@
-"""Measures how far apart the members are, on one batch that plays no part in training."""
+"""Measures how far apart the members are, and how well each critic fits, on batches that train nothing."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..marl.algorithms.imitation import Outputs
-from ..marl.replay.buffer import ReplayBuffer
+from ..marl.replay.member_memories import remembered
 from ..marl.rng import Rng
-from .population import SANE_Q, Population, bounded
+from .material import Material, StoredSequences
+from .peers import SANE_Q, bounded
+from .population import Population
 
 AUDIT_ROWS = 256
+AUDIT_SEQUENCES = 32
 
 
 class Distances(NamedTuple):
@@ -26,9 +29,9 @@ class Distances(NamedTuple):
         return float(self.kl[members][:, members].sum() / max(1, count * (count - 1)))
 
 
-def distances(population: Population, replay: ReplayBuffer, seed: int) -> Distances:
+def distances(population: Population, replay: Material, seed: int) -> Distances:
     """The same seed, with the same replay, gives the same batch."""
-    batch = replay.sample(population.gamma[:1], AUDIT_ROWS, Rng(seed, population.rng.device))
+    batch = replay.sample(population.gamma[:1], _size(replay), Rng(seed, population.rng.device))
     outputs = population.outputs(batch)
     divergence = population.cohorts[0].divergence  # the same for every cohort
     members = np.argsort(population.order)
@@ -37,3 +40,24 @@ def distances(population: Population, replay: ReplayBuffer, seed: int) -> Distan
     kl, q_error = (matrix[members][:, members] for matrix in matrices)
     sound = bounded(outputs.policy, SANE_Q) & bounded(outputs.q, SANE_Q)
     return Distances(kl, q_error, sound.cpu().numpy()[members])
+
+
+def td_errors(population: Population, replay: Material, seed: int) -> np.ndarray | None:
+    """Each member's mean absolute error against its own targets, which needs no teacher to mean something.
+
+    None where there are no Q values, or they are learned only from sequences that `replay` does not hold.
+    """
+    settings = population.settings(0)
+    if not population.cohorts[0].HAS_Q or settings.takes_sequences != isinstance(replay, StoredSequences):
+        return None
+    batch = replay.sample(population.gamma, _size(replay), Rng(seed, population.rng.device))
+    generator = population.rng.generator  # targets draw actions, and training must not notice
+    state = generator.get_state()
+    generator.manual_seed(seed)
+    errors = population.errors(remembered(batch, population.order, population.size))
+    generator.set_state(state)
+    return errors.mean(1).cpu().numpy()[np.argsort(population.order)]
+
+
+def _size(replay: Material) -> int:
+    return AUDIT_SEQUENCES if isinstance(replay, StoredSequences) else AUDIT_ROWS

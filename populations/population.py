@@ -1,37 +1,36 @@
 """A population learns as one. Its members of equal shape form a cohort, which is one `Learner`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
 from ..envs.spaces.spec import Spec
 from ..marl import user_parts
 from ..marl.algorithms.imitation import Outputs, Peers
-from ..marl.algorithms.learner import Learner, learner_type
+from ..marl.algorithms.learner import Learner, Update, learner_type
 from ..marl.algorithms.rehearsal import rehearse
 from ..marl.nn.defaults import stock_defaults
 from ..marl.nn.policy import Policy
 from ..marl.recording.cuda_graph import Captured
 from ..marl.recording.tape import Tapes
 from ..marl.replay.batch import Batch
+from ..marl.replay.member_memories import remembered
 from ..marl.rng import Rng, derive_seed
+from ..marl.schedules import value_at
 from ..marl.settings import LearnerSettings, Mark, restored
 from ..marl.stacking.stack import is_user_buffer
-
-# A peer whose policy outputs or Q values pass these is diverging, and must not pull the others along.
-SANE_POLICY = 1e4
-SANE_Q = 1e12
-
-
-def bounded(x: Tensor, limit: float) -> Tensor:
-    """For each member, whether all of its values in x [P, ...] are numbers within the limit."""
-    return x.flatten(1).abs().amax(1) < limit
+from .members import EXPLORATION, N_STEP, Member, Variety, has_own_windows, with_values
+from .pacing import Pacing
+from .peers import PeerWeights
+from .settings import TeacherSettings
 
 
 class Population:
@@ -46,12 +45,17 @@ class Population:
         device: torch.device | str = "cpu",
         *,
         mutual: bool = False,
+        variety: Variety | None = None,
+        teachers: TeacherSettings | None = None,
     ) -> None:
         self.spec = spec
         self.size = len(members)
-        self.mutual = mutual and len(members) > 1
+        self.variety = variety = variety or Variety()
+        self.teachers = teachers or TeacherSettings()
+        self.step = 0
         self.rng = Rng(derive_seed(seed, "updates"), device)
-        shapes = [member.shape for member in members]
+        apart = variety.needs_own_cohorts(members[0])
+        shapes = [index if apart else member.shape for index, member in enumerate(members)]
         leaders = sorted({shapes.index(shape) for shape in shapes})
         self.groups = [[i for i, shape in enumerate(shapes) if shape == shapes[lead]] for lead in leaders]
         self.order = [member for group in self.groups for member in group]
@@ -59,7 +63,10 @@ class Population:
         parts = user_parts.current()
         kind = learner_type(members[0])
         self.cohorts = [kind(spec, [members[i] for i in group], self.rng) for group in self.groups]
-        self.memory_size = self.cohorts[0].acting.memory_size
+        self.memory_size = max(cohort.acting.memory_size for cohort in self.cohorts)
+        # Each member's own, in `order`. The sampler holds this very list.
+        self.n_steps = [variety.n_steps[member] if variety.n_steps else None for member in self.order]
+        self.on_copy: Callable[[int, int], None] | None = None  # hears of the teacher and the student
         self.cohort_of, self.row_of = np.zeros((2, self.size), np.int64)
         for index, (group, cohort) in enumerate(zip(self.groups, self.cohorts, strict=True)):
             self.cohort_of[group] = index
@@ -69,16 +76,23 @@ class Population:
             cohort.to(device)
             if parts.parts:
                 rehearse(cohort)
-        self.metric_names = self.cohorts[0].metric_names
+        self.metric_names = ["kl"] if self.teachers.only else self.cohorts[0].metric_names
         self.gamma = torch.zeros(self.size, device=device)
-        self.comparable = torch.zeros(self.size, self.size, device=device)
+        self.peers = PeerWeights(self.size, mutual and self.size > 1, kind.policy_outputs, self.rng.device)
+        self.pacing = variety.fastest and Pacing(variety.fastest, self.size)
         self._refresh()
         # The learner's metrics, summed over the updates since they were last read.
         self.totals = torch.zeros(len(self.metric_names), self.size, spec.num_agents, device=device)
         self.summed = 0
-        captures = self.gamma.is_cuda and not (parts.eager or parts.parts)
-        self._graph = Captured(self.rng.generator) if captures else None
+        self._captures = self.gamma.is_cuda and not (parts.eager or parts.parts)
+        self._own_exploration = not variety.varied.isdisjoint(EXPLORATION)
+        self._forget_recordings()
+
+    def _forget_recordings(self) -> None:
+        self._graph = Captured(self.rng.generator) if self._captures else None
         self._tapes = Tapes()
+        self._cohort_tapes = [Tapes() for _ in self.cohorts]
+        self._recorded_with = self.peers.active
 
     def place(self, member: int) -> tuple[Learner, int]:
         """The member's cohort, and its row in that."""
@@ -104,15 +118,104 @@ class Population:
         cohort, row = self.place(member)
         return cohort.policy_of(row)
 
+    def subset(self, members: Sequence[int], rng: Rng) -> Learner:
+        """Copies of members of one cohort, as a learner of their own."""
+        return self.place(members[0])[0].subset(self.row_of[list(members)].tolist(), rng)
+
+    def can_copy(self, teacher: int, student: int) -> bool:
+        return self.settings(teacher).structure == self.settings(student).structure
+
+    def copy(self, teacher: int, student: int) -> None:
+        """Weights, targets, temperature, observation scaling and Adam's state. The settings stay."""
+        if not self.can_copy(teacher, student):
+            raise ValueError(
+                f"member {student} cannot be a copy of member {teacher}, which has another shape"
+            )
+        cohort, row = self.place(student)
+        cohort.set_rows(row, self.rows(teacher))
+        cohort.restore_constants(row)
+        if self.on_copy:
+            self.on_copy(teacher, student)
+
+    # Members' settings.
+
+    def n_step(self, member: int) -> int | None:
+        """None if it has the replay's."""
+        return self.n_steps[self.order.index(member)]
+
+    def values(self, member: int, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """The member's settings, with its own `n_step`."""
+        values = self.settings(member).model_dump() | {N_STEP: self.n_step(member)}
+        return values if keys is None else {key: values[key] for key in keys}
+
+    def allows(self, member: int, key: str, value: Any) -> bool:
+        try:
+            self._changed(member, {key: value})
+        except ValueError:
+            return False
+        return True
+
+    def change(self, member: int, values: Mapping[str, Any]) -> None:
+        """Raises ValueError, and changes nothing, if a key cannot change or a value is out of range."""
+        settings, n_step = self._changed(member, values)
+        self.n_steps[self.order.index(member)] = n_step
+        self.retune(member, settings)
+
+    def _changed(self, member: int, values: Mapping[str, Any]) -> tuple[LearnerSettings, int | None]:
+        old = self.settings(member)
+        free = [
+            *old.marked(Mark.TUNABLE),
+            *self.variety.changing,
+            *([N_STEP] if has_own_windows(old) else []),
+        ]
+        if fixed := [key for key in values if key not in free]:
+            raise ValueError(
+                f"{fixed[0]} cannot change in this run, where {', '.join(dict.fromkeys(free))} can; to "
+                "change another that is not a network's shape, name it in population.search"
+            )
+        own = {key: x.item() if isinstance(x, np.generic) else x for key, x in values.items()}
+        try:
+            n_step = Member(n_step=own.pop(N_STEP, self.n_step(member))).n_step
+            new = with_values(old, own)
+        except ValidationError as refusal:
+            error = refusal.errors()[0]
+            raise ValueError(f"{dict(values)} does not suit member {member}: {error['msg']}") from None
+        for key in new.marked(Mark.PACE) if self.pacing else ():
+            if getattr(new, key) > (most := getattr(self.variety.fastest, key)):
+                raise ValueError(f"{key} cannot rise above {most}, where its range ends")
+        return new, n_step
+
+    @stock_defaults()
     def retune(self, member: int, settings: LearnerSettings) -> None:
         cohort, row = self.place(member)
-        cohort.retune(row, settings)
+        if settings.shape == cohort.members[row].shape:
+            cohort.retune(row, settings)
+        else:  # the cohort has these values built in, so the same weights move to a new one
+            assert len(cohort.members) == 1
+            rebuilt = type(cohort)(self.spec, [settings], self.rng).to(self.rng.device)
+            rebuilt.load_state_dict(cohort.state_dict())
+            rebuilt.restore_constants(0)
+            self.cohorts[self.cohort_of[member]] = rebuilt
+            self._forget_recordings()
         self._refresh()
 
     def _refresh(self) -> None:
         objectives = [self.settings(member).objective for member in self.order]
         self.gamma.copy_(torch.cat([cohort.gamma for cohort in self.cohorts]))
-        self.comparable.copy_(self.comparable.new_tensor([[a == b for a in objectives] for b in objectives]))
+        self.peers.comparable.copy_(self.gamma.new_tensor([[a == b for a in objectives] for b in objectives]))
+
+    # What changes with the step.
+
+    def move_to(self, step: int) -> None:
+        self.step = step
+        if self.peers.teachers:
+            self.peers.set_teachers_weight(1 if self.teachers.only else value_at(self.teachers.weight, step))
+
+    def set_pull(self, weights: np.ndarray) -> None:
+        """[policy or Q, i, j]: how strongly member i pulls member j."""
+        self.peers.set_pull(weights[:, self.order][:, :, self.order])
+
+    # Acting and learning.
 
     def act(
         self,
@@ -124,25 +227,32 @@ class Population:
         rate: float | None = None,
     ) -> np.ndarray:
         memory = np.zeros((*obs.shape[:2], self.memory_size), np.float32) if memory is None else memory
-        if len(self.cohorts) == 1:
+        if len(self.cohorts) == 1 and not self._own_exploration:
             actions = self.cohorts[0].acting.act(obs, mask, rng, memory, rate, members)
             return actions[members, np.arange(len(members))]
         action = np.empty((*obs.shape[:2], self.spec.action_size), np.float32)
         for index, cohort in enumerate(self.cohorts):
             if len(copies := np.flatnonzero(self.cohort_of[members] == index)):
                 rows = self.row_of[members[copies]]
-                own = memory[copies]
+                own = memory[copies, :, : cohort.acting.memory_size]
+                if self._own_exploration:
+                    rate = cohort.members[0].exploration_at(self.step)
                 actions = cohort.acting.act(obs[copies], mask[copies], rng, own, rate, rows)
                 action[copies] = actions[rows, np.arange(len(copies))]
-                memory[copies] = own
+                memory[copies, :, : own.shape[-1]] = own
         return action
 
     def rescale(self, mean: np.ndarray, scale: np.ndarray) -> None:
-        for cohort in self.cohorts:
+        """Members that only imitate keep their teacher's scaling."""
+        for cohort in () if self.teachers.only else self.cohorts:
             cohort.acting.scaling.assign(mean, scale)
 
     def update(self, batch: Any) -> Tensor | None:
         """Moves every member once, each on its own minibatch. Returns `Update.errors`."""
+        if self._recorded_with != self.peers.active:
+            self._forget_recordings()
+        if self.pacing:
+            return self._paced_update(batch, self.pacing)
         if self._graph is None:
             return self.extra_update(batch, policy_only=False)
         self.summed += 1
@@ -156,36 +266,56 @@ class Population:
         )
 
     def _update(self, batch: Batch, *, policy_only: bool = False) -> Tensor | None:
-        peers = self._peers(batch) if self.mutual else None
+        peers = self.peers.on(batch, self.outputs)
         if len(self.cohorts) == 1:
-            metrics, errors = self.cohorts[0].update(batch, peers, policy_only=policy_only)
+            metrics, errors = self._step(self.cohorts[0], batch, peers, policy_only)
             self.totals += metrics
             return errors
         parts = []
         for cohort, span in zip(self.cohorts, self.spans, strict=True):
-            own = batch.map(itemgetter(span))
-            metrics, errors = cohort.update(own, peers and peers.of(span), policy_only=policy_only)
+            metrics, errors = self._step(
+                cohort, batch.map(itemgetter(span)), peers and peers.of(span), policy_only
+            )
             self.totals[:, span] += metrics
             parts.append(errors)
         return None if batch.weight is None else torch.cat(parts)
+
+    def _step(self, cohort: Learner, batch: Batch, peers: Peers | None, policy_only: bool) -> Update:
+        if self.teachers.only and peers:
+            return Update(cohort.imitate(batch, peers)[None])
+        return cohort.update(batch, peers, policy_only=policy_only)
+
+    def _paced_update(self, batch: Any, pacing: Pacing) -> None:
+        def step(cohort: Learner, span: slice, *fields: Tensor) -> None:
+            self.totals[:, span] += cohort.update(batch._make(fields)).metrics
+
+        self.summed += 1
+        for cohort, group, span, tapes in zip(
+            self.cohorts, self.groups, self.spans, self._cohort_tapes, strict=True
+        ):
+            if pacing.takes_part(group, settings := cohort.members[0]):
+                own = batch.map(itemgetter((span, ..., pacing.rows(settings))))
+                tapes.call(partial(step, cohort, span), own)
+
+    @property
+    def skipped_updates(self) -> int:
+        """By members with a slower pace than the batches', summed."""
+        return int(self.pacing.skipped.sum()) if self.pacing else 0
 
     def errors(self, batch: Batch) -> Tensor:
         """`Update.errors`, without an update."""
         spans = zip(self.cohorts, self.spans, strict=True)
         return torch.cat([cohort.errors(batch.map(itemgetter(span))) for cohort, span in spans])
 
-    def outputs(self, batch: Batch) -> Outputs:
+    def outputs(self, batch: Any) -> Outputs:
         """Of all members, in `order`, on a batch for one."""
-        parts = [cohort.outputs(batch.repeated(len(cohort.members))) for cohort in self.cohorts]
+        parts = [
+            cohort.outputs(remembered(batch.repeated(len(group)), group, self.size))
+            for cohort, group in zip(self.cohorts, self.groups, strict=True)
+        ]
         return Outputs(*map(torch.cat, zip(*parts, strict=True)))
 
-    def _peers(self, batch: Batch) -> Peers:
-        joined = batch.map(lambda x: x.movedim(0, -2).flatten(-2)[None])
-        policy, q = (x.unflatten(-1, (self.size, -1)).movedim(-2, 1) for x in self.outputs(joined))
-        sane = bounded(policy, SANE_POLICY) & bounded(q, SANE_Q)
-        policy, q = (torch.where(sane.view(-1, *[1] * (x.ndim - 1)), x, 0) for x in (policy, q))
-        weight = sane[:, None] * (1 - torch.eye(self.size, dtype=q.dtype, device=q.device))
-        return Peers(Outputs(policy, q), weight, weight * self.comparable)
+    # Health, metrics and state.
 
     def diverged(self) -> dict[int, int]:
         """The members whose loss has stopped being finite, each with the first agent that it struck."""
@@ -214,6 +344,8 @@ class Population:
         if not self.summed:
             return {}
         means = self.totals.mean(-1).cpu().numpy()[:, np.argsort(self.order)] / self.summed
+        if self.pacing:
+            means = means * self.summed / (self.summed - self.pacing.read_skipped()).clip(min=1)
         self.totals.zero_()
         self.summed = 0
         return dict(zip(self.metric_names, means, strict=True))
@@ -222,20 +354,27 @@ class Population:
         members = [
             {
                 "settings": self.settings(member).stored(),
+                N_STEP: self.n_step(member),
                 "tensors": {name: np.array(row.cpu().numpy()) for name, row in self.rows(member).items()},
             }
             for member in range(self.size)
         ]
         totals = dict(zip(self.metric_names, self.totals.cpu().numpy().copy(), strict=True))
-        return {"members": members, "noise": self.rng.state_dict(), "totals": totals, "summed": self.summed}
+        state = {"members": members, "noise": self.rng.state_dict(), "totals": totals, "summed": self.summed}
+        return state | {"pacing": self.pacing and self.pacing.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for member, saved in enumerate(state["members"]):
             cohort, row = self.place(member)
             cohort.set_rows(row, saved["tensors"])
-            tuned = restored(saved["settings"]).marked_values(Mark.TUNABLE)
-            cohort.retune(row, cohort.members[row].model_copy(update=tuned))
-        self._refresh()
+            settings = cohort.members[row]
+            tuned = restored(saved["settings"]).model_dump(
+                include={*settings.marked(Mark.TUNABLE), *self.variety.changing}
+            )
+            self.n_steps[self.order.index(member)] = saved.get(N_STEP)
+            self.retune(member, settings.model_copy(update=tuned))
+        if self.pacing and state.get("pacing"):
+            self.pacing.load_state_dict(state["pacing"])
         self.rng.load_state_dict(state["noise"])
         for name, total in zip(self.metric_names, self.totals, strict=True):
             total.copy_(total.new_tensor(state["totals"].get(name, 0.0)))  # a later release may log more

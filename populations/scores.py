@@ -34,6 +34,7 @@ class Scores:
         self.objective = objective or Objective(agents_of(settings.role, spec, "population.score.role"))
         self.recent: list[list[float]] = [[] for _ in range(size)]
         self.evaluated = np.full(size, np.nan)
+        self.valid_from = np.zeros(size, np.int64)  # an episode that began before this step does not count
 
     def record(self, members: np.ndarray, returns: np.ndarray, infos: Sequence[Info] = ()) -> None:
         """Episodes by their members [n], returns [n, A] and info."""
@@ -54,13 +55,33 @@ class Scores:
             self.recent[student] = list(self.recent[teacher])
             self.evaluated[student] = self.evaluated[teacher]
 
+    def new_round(self) -> None:
+        """At a transfer. From now on, everybody's training episodes come from the same stretch of the run."""
+        if self.settings.reset:
+            self.recent = [[] for _ in self.recent]
+
+    def outdate(self, members: Sequence[int], step: int) -> None:
+        """Their weights have been replaced."""
+        for member in members if self.settings.reset else ():
+            self.forget(member)
+            self.valid_from[member] = step
+
+    def demote(self, members: Sequence[int], scores: np.ndarray) -> None:
+        """They know nothing now. Without a score they would count as the best, and get to play most."""
+        known = scores[~np.isnan(scores)]
+        for member in members if len(known) else ():
+            self.recent[member] = [float(known.min())]
+            self.evaluated[member] = known.min()
+
     def forget(self, member: int) -> None:
         self.recent[member] = []
         self.evaluated[member] = np.nan
 
     def state_dict(self) -> dict[str, Any]:
-        return {"recent": [list(recent) for recent in self.recent], "evaluated": self.evaluated.copy()}
+        arrays = {"evaluated": self.evaluated.copy(), "valid_from": self.valid_from.copy()}
+        return {"recent": [list(recent) for recent in self.recent], **arrays}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.recent = [list(recent) for recent in state["recent"]]
         self.evaluated = state["evaluated"].copy()
+        self.valid_from[:] = state.get("valid_from", 0)

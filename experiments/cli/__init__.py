@@ -51,6 +51,26 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         "steps (the new total), stop_at_return, env, device, workers, threads, env_timeout, actors or ray",
     )
 
+    fork = command(
+        "fork",
+        "start a run from another's whole state, with other settings",
+        "fork runs/a steps=1e6 learner.lr=1e-4",
+    )
+    fork.add_argument("run", metavar="RUN", help="a run's folder, which is only read")
+    settings(fork, "changes to its settings; steps is the new total")
+
+    distill = command(
+        "distill", "teach a new, smaller policy by finished runs", "distill runs/a learner.hidden=16"
+    )
+    distill.add_argument("run", metavar="RUN", help="the first teacher, whose task the student takes")
+    distill.add_argument(
+        "settings",
+        nargs="*",
+        default=[],
+        metavar="RUN|key=value",
+        help="further teachers, and the student's settings",
+    )
+
     evaluate = command("eval", "score a run's policy on fresh episodes", "eval runs/rover-tower-1 --json")
     checkpoint(evaluate)
     settings(

@@ -52,6 +52,26 @@ def run_resume(arguments: Namespace) -> None:
     print_result(result)
 
 
+def run_fork(arguments: Namespace) -> None:
+    settings = parse_overrides(arguments.settings)
+    from ..derived import fork
+
+    with redirect_stdout(sys.stderr):
+        result = fork(arguments.run, settings)
+    print_result(result)
+
+
+def run_distill(arguments: Namespace) -> None:
+    # A folder's name may have a = in it.
+    others = [word for word in arguments.settings if "=" not in word or user_path(word).is_dir()]
+    settings = parse_overrides([word for word in arguments.settings if word not in others])
+    from ..derived import distill
+
+    with redirect_stdout(sys.stderr):
+        result = distill([arguments.run, *others], settings)
+    print_result(result)
+
+
 def run_eval(arguments: Namespace) -> None:
     settings = parse_overrides(arguments.settings)
     _only(settings, ("env", "env_args", "wrappers", "workers", "env_timeout", "eval", "log"), "eval")

@@ -13,6 +13,7 @@ from ...populations.population import Population
 from ..config.resolving import open_envs
 from ..config.schema import Config
 from ..training.metrics import Clock
+from ..training.run_state import population_of
 from .assignment import Assignment
 from .packets import Delivery, Orders, Tensors, Weights, kept, packed
 
@@ -43,7 +44,7 @@ class RayActor:
         self.reported = 0.0
         self.sync = config.ray.sync
         envs = stack.enter_context(open_envs(config, factory, config.num_envs, derive_seed(seed, "training")))
-        self.population = Population(envs.spec, config.population.learners(config.learner), seed)
+        self.population = population_of(config, envs.spec, "cpu")
         self.rng = np.random.default_rng(derive_seed(seed, "selection"))
         self.chances = np.ones(1)
         rng = Rng(derive_seed(seed, "acting"))
@@ -56,6 +57,7 @@ class RayActor:
             replay = ReplayBuffer(envs.spec, rows, config.replay.n_step)
             kind = learner_type(config.learner).sampler_type(config.learner, config.replay)
             self.sampler = kind(replay, self.population, config.learner, config.replay, rng)
+            self.sampler.n_steps = self.population.n_steps
         self.version = 0  # of the weights in use
         self.updates = -1  # that had gone into them
         self.played = 0  # steps since they were fetched

@@ -15,7 +15,7 @@ from ...envs.errors import RunError
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.evaluation import Evaluation
 from ...marl.rng import Rng, derive_seed
-from ...populations.controller import Controller
+from ...populations.controller import Controller, Trial
 from ...populations.population import Population
 from ..config.schema import Config
 from ..policies.stored import StoredPolicies, stored_policies, stored_policy
@@ -119,9 +119,9 @@ class RemoteEvaluator(Evaluator):
         row = self._record(standings, controller, lambda: {**stored, "leader": standings.leader})
         return row | {"eval/step": stored["step"], "eval/stochastic_return": float(stochastic.mean())}
 
-    def rank(self, members: Sequence[int]) -> list[Evaluation]:
+    def rank(self, members: Sequence[int], trial: Trial) -> list[Evaluation]:
         """For a transfer that has asked for fresh scores, and so must wait for them."""
-        return self._wait(self._ask("play", stored_policies(self.population, 0, 0), members, "ranking", None))
+        return self._wait(self._ask("play", stored_policies(self.population, 0, 0), members, *trial))
 
     def _play_final(self, best: StoredPolicies) -> Evaluation:
         request = self._ask("play", best, [best["leader"]], "final", self.config.eval.final_episodes)

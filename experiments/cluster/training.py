@@ -62,7 +62,7 @@ class ActorRunState(RunState):
         super().__init__(config, envs, envs)
         assert isinstance(config.learner, OffPolicySettings) and not self.sampler.on_policy
         self.clock.has_workers = False  # they are the actors', which report for them
-        prefetching = Prefetching(self.sampler, pool, config.learner.updates_per_step, config.steps)
+        prefetching = Prefetching(self.sampler, pool, self.sampler.settings.update_rate, config.steps)
         self.loop.sampler = cast(Sampler, prefetching)
 
     def _make_evaluator(self, envs: VecEnv) -> RemoteEvaluator:

@@ -21,6 +21,9 @@ DEFAULT_REPLAY_BYTES = 4 << 30
 # this many numbers in their observations.
 SPARE_STATES = 50_000
 SPARE_NUMBERS = 50_000_000
+# Between two transfers, an on-policy member plays this many rollouts, and at least this many steps.
+ROUND_ROLLOUTS = 4
+ROUND_STEPS = 2048
 # C51's support covers at most this many steps' rewards, so that its atoms stay of some use.
 LONGEST_HORIZON = 1000
 
@@ -77,6 +80,7 @@ def _traits(config: Config, spec: Spec, compiled: bool, encoder: str) -> dict[st
         "off_policy": isinstance(config.learner, OffPolicySettings),
         "always": True,
         "actors": config.actors > 0,
+        "search": bool(config.population.search),
         "team": spec.num_agents > 1,
         "over_four_agents": spec.num_agents > 4,
         "discrete": spec.choices > 0,
@@ -108,6 +112,10 @@ def _computed(config: Config, so_far: Settings, spec: Spec, compiled: bool) -> S
     computed: Settings = {"population.score.window": max(5, copies)}
 
     if isinstance(config.learner, OnPolicySettings):
+        members = config.population.count
+        if "num_envs" in config.model_fields_set:
+            copies = -(-copies // members)
+        computed["num_envs"] = copies * members  # each member has `copies` to itself
         rollout = learner["rollout"]
         if config.base_algo == "a2c":  # its one step takes the whole rollout
             computed["learner.batch_size"] = max(1024, rollout * copies)
@@ -119,7 +127,11 @@ def _computed(config: Config, so_far: Settings, spec: Spec, compiled: bool) -> S
                 rollout += -rollout % learner["sequence"]
             computed["learner.rollout"] = rollout
         spare = min(SPARE_STATES, SPARE_NUMBERS // (spec.num_agents * spec.obs_size))
-        computed["replay.capacity"] = max(spare, states_needed(spec, rollout, copies))
+        computed["replay.capacity"] = max(spare, states_needed(spec, rollout, copies * members))
+        if members > 1:
+            computed["population.transfer.every"] = members * max(
+                ROUND_STEPS, ROUND_ROLLOUTS * rollout * copies
+            )
     else:
         affordable = min(so_far["replay"]["capacity"], DEFAULT_REPLAY_BYTES // row_bytes(spec))
         computed["replay.capacity"] = max(least_capacity(spec, copies), affordable)

@@ -7,7 +7,7 @@
 #   a family           soft, deterministic, q, on_policy; off_policy
 #   a trait            team; over_four_agents; discrete (some agent's actions are); compiled (a built-in
 #                      or batched simulator); image; counts (all that is seen is an image whose bounds span at
-#                      most 32); screen (the encoder is small or nature)
+#                      most 32); screen (the encoder is small or nature); search (population.search is given)
 #   a setting          learner.lstm (it is on), learner.head=c51
 #
 # The few defaults that need arithmetic are in `defaults.py`. None depends on `steps`, so that extending a run
@@ -16,6 +16,9 @@
 always:
   wrappers: {follow_absent: true, action_masks: true}
   learner: {layer_norm: true, reward_scaling: robust}
+  population:
+    score: {episodes: auto, reset: true}
+    transfer: {recover: true}
 
 # Copies of the environment
 
@@ -125,6 +128,7 @@ learner.td_lambda:
 off_policy, learner.lstm:  # an update holds many rows, so there are fewer, and each goes further
   learner: {batch_size: 32, updates_per_step: 0.1, tau: 0.05, lr: 2e-3}
   replay: {n_step: 5}
+  population.transfer.batch_size: 32
 off_policy, learner.lstm, team or image:
   learner: {updates_per_step: 0.025}
 off_policy, learner.lstm, image:
@@ -152,3 +156,41 @@ screen, off_policy:
   replay: {start: 5000}
 screen, soft or deterministic, not team:
   learner: {updates_per_step: 0.25}
+
+# Populations. Training episodes are of different ages, and in a run that improves the newest wins.
+
+not population.score.source, not population.transfer.method=extra_updates, not population.transfer.method=reset:
+  population.transfer.evaluate_first: true
+population.transfer.reinitialize:
+  population.transfer.audit_after: 1000
+population.transfer.method=reset:
+  population.transfer.students: in_turn
+on_policy, learner.lstm:
+  population.transfer.method: copy
+search:
+  population:
+    score: {source: evaluation}
+    transfer: {method: copy_or_distill, every: 2000, perturb_factor: 1.5}
+search, not population.transfer.method=extra_updates, not population.transfer.method=reset:
+  population.transfer: {students: worst, evaluate_first: true}
+search, team:
+  population.transfer.every: 5000
+search, compiled:
+  population.transfer.every: 20_000
+
+# A policy that only imitates. Its updates are cheap, and its targets stand still.
+
+teachers.only:
+  learner: {lr: 3e-3, batch_size: 256}
+  replay: {start: 0}
+teachers.only, off_policy:
+  learner: {updates_per_step: 0.25}
+  replay: {n_step: 1, prioritized: false}
+teachers.only, ppo or mappo:
+  learner: {epochs: 64}
+teachers.only, compiled:
+  steps: 400_000
+teachers.only, compiled, off_policy:
+  learner: {updates_per_step: 0.05}
+teachers.only, compiled, ppo or mappo:
+  learner: {epochs: 12}

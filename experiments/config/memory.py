@@ -28,7 +28,7 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     row = row_bytes(spec)
     floats = 4 * (spec.num_agents * spec.obs_size + spec.state_size)
     capacity = config.replay.capacity
-    stored = capacity * row + learner.replay_bytes(spec, capacity)
+    stored = capacity * row + len(members) * max(member.replay_bytes(spec, capacity) for member in members)
     per_copy = acting + 4 * max(row, floats)
     needs = {
         "replay.capacity": stored + min(stored, SAVING_BYTES),
@@ -39,10 +39,10 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
         "eval.copies": _evaluated(config) * per_copy,
     }
     if isinstance(learner, OnPolicySettings):
-        rollout = learner.rollout * config.num_envs
+        rollout = learner.rollout * config.num_envs // len(members)
         needs["learner.batch_size"] = min(learner.batch_size, rollout) * update
         needs["learner.rollout"] = rollout * acting
-    if len(members) > 1 and config.population.transfer.method == "distill":
+    if len(members) > 1 and config.population.transfer.method in ("distill", "copy_or_distill"):
         needs["population.transfer.batch_size"] = (
             config.population.transfer.batch_size * update // len(members)
         )

@@ -19,6 +19,8 @@ from ...marl.kernels.lanes import FEATURES, HAS_BF16
 from ...marl.kernels.mlp import BF16_FROM, PANEL
 from ...marl.settings import LearnerSettings
 from ...marl.settings.on_policy import OnPolicySettings
+from ...populations.checks import check_population
+from ...populations.members import EXPLORATION, Member
 from ...populations.scores import Scores
 from .defaults import completed, for_first_look, idle_keys
 from .functions import Factory, anchored, own_functions
@@ -57,7 +59,7 @@ def open_envs(config: Config, factory: Factory | None, copies: int, seed: int, *
 
 def resolve(given: Config, factory: Factory | None = None) -> Config:
     """A config with every value filled in. Raises InputError if the run could not start."""
-    given = with_own_parts(given)
+    given = _with_whole_seats(with_own_parts(given))
     _mention_twin(given.env)
     # In a worker if the user asked for any, in case the environment cannot live in this process.
     with open_envs(for_first_look(given), factory, 1, given.seed, state=False) as one:
@@ -79,6 +81,7 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
         log.warning(f"{key} has no effect without {need}")
     check_memory(config, spec, members)
     own_functions(config.population)
+    _warn_if_alone(config)
 
     config = config.changed(
         {
@@ -88,6 +91,8 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
             "wrappers.clip_reward": wrappers.clip_reward,
             "callbacks": [anchored(name) for name in config.callbacks],
             "init_from": config.init_from and str(user_path(config.init_from).resolve()),
+            "fork_from": config.fork_from and str(user_path(config.fork_from).resolve()),
+            "teachers.runs": [str(user_path(run).resolve()) for run in config.teachers.runs],
             "threads": 1 if config.threads == "auto" else config.threads,
             "population.size": len(members),
             "population.selection.rule": anchored(config.population.selection.rule),
@@ -98,6 +103,31 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
     config = config.changed({"workers": _workers(config, factory, one)})
     _warn_if_nothing_is_learned(config)
     return resolve_device(config)
+
+
+def _with_whole_seats(config: Config) -> Config:
+    """On-policy members each have an equal number of the copies to themselves."""
+    members = config.population.count
+    on_policy = isinstance(config.learner, OnPolicySettings)
+    if not (on_policy and "num_envs" in config.model_fields_set and config.num_envs % members):
+        return config
+    copies = config.num_envs + -config.num_envs % members
+    log.warning(
+        f"num_envs: {config.num_envs} becomes {copies}, so that {members} on-policy members share them evenly"
+    )
+    return config.changed({"num_envs": copies})
+
+
+def _warn_if_alone(config: Config) -> None:
+    population = config.population
+    for key, name in (
+        ("selection.rule", population.selection.rule),
+        ("transfer.method", population.transfer.method),
+    ):
+        if ":" in name and population.count == 1:
+            log.warning(
+                f"population.{key}: {name} is never called with one member; give population.size=2 or more"
+            )
 
 
 @cache  # so that it is said once
@@ -126,7 +156,7 @@ def _why_bf16_does_not_pay(config: Config) -> str | None:
     """Judged by the CPU's features and never by a timing, so that the same machine always says the same."""
     if "+sse4a" not in FEATURES:  # which AMD's processors alone have
         return "Intel's processors take longer over these bf16 products than over fp32 (1.5 times on a Xeon)"
-    members = config.population.learners(config.learner)
+    members = config.population.learners(config.learner, config.seed)
     if max(max(member.hidden, getattr(member, "critic_width", 0)) for member in members) < BF16_FROM:
         return f"it serves only layers at least {BF16_FROM} wide"
     if config.learner.batch_size < PANEL and not config.learner.takes_sequences:
@@ -157,16 +187,37 @@ def _isolated(config: Config, clash: str | None, batched: bool) -> Config:
 def _checked_members(config: Config, spec: Spec) -> list[LearnerSettings]:
     """Each member's settings, once they are known to suit the task."""
     try:
-        members = config.population.learners(config.learner)
-        for member in members:
+        population = config.population
+        members = population.learners(config.learner, config.seed)
+        check_population(population, config.learner, config.replay, config.teachers, config.seed)
+        _check_actors(config)
+        copies = config.num_envs // (len(members) if isinstance(config.learner, OnPolicySettings) else 1)
+        # No draw from a range may be refused later, so its ends are tried too.
+        ends = [{key: value} for key, bounds in population.search.items() for value in bounds.ends]
+        for member in [*members, *(Member(**end).over(members[0]) for end in ends)]:
             convolutions(member.encoder, spec)
-            member.check(spec, config.replay, config.num_envs)
+            member.check(spec, config.replay, copies)
+        if isinstance(config.learner, OnPolicySettings):
+            config.learner.check_capacity(spec, config.replay, config.num_envs)
     except ValidationError as error:
         raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     except ValueError as error:
         raise InputError(str(error)) from None
     Scores(len(members), config.population.score, spec)
     return members
+
+
+def _check_actors(config: Config) -> None:
+    """Actors are sent weights alone, and their packets cut every episode into pieces."""
+    if not config.actors:
+        return
+    variety = config.population.variety(config.learner, config.replay.n_step, config.seed)
+    if config.learner.lstm and config.population.count > 1:
+        raise ValueError("actors: recurrent members must follow whole episodes; give actors=0, or one member")
+    if keys := sorted(variety.varied.intersection(EXPLORATION) | {"observation_clip"} & {*variety.changing}):
+        raise ValueError(
+            f"actors: they cannot give members their own {keys[0]}; leave that out, or give actors=0"
+        )
 
 
 def _workers(config: Config, factory: Factory | None, one: VecEnv) -> int:

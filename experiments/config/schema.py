@@ -14,7 +14,7 @@ from ...marl.settings import ALGORITHMS, LearnerSettings, Mark, ReplaySettings, 
 from ...marl.settings.learner import Algorithm, OffPolicySettings
 from ...marl.settings.soft import SoftSettings
 from ...marl.user_parts import is_own
-from ...populations.settings import PopulationSettings
+from ...populations.settings import PopulationSettings, TeacherSettings
 from .formats import FORMAT_VERSION, run_format
 from .monitoring_settings import CheckpointSettings, EvalSettings, LogSettings, Names
 from .reading import Settings, expand, merge, read_settings
@@ -75,6 +75,7 @@ class Config(Section):
     stop_at_return: Annotated[float | None, Mark.RESUMABLE] = None
     seed: int = Field(default=0, ge=0, lt=2**63)
     init_from: Annotated[str | None, Mark.PATH] = None
+    fork_from: Annotated[str | None, Mark.PATH] = None
     num_envs: Annotated[int, Mark.INHERITED] = Field(default=1, ge=1)
     workers: Annotated[_Count | Literal["auto"], Mark.RESUMABLE, Mark.FREE] = "auto"
     actors: Annotated[_Count, Mark.RESUMABLE] = 0
@@ -89,6 +90,7 @@ class Config(Section):
     learner: Annotated[LearnerSettings, Mark.INHERITED] = SoftSettings()
     replay: Annotated[ReplaySettings, Mark.INHERITED] = ReplaySettings()
     population: Annotated[PopulationSettings, Mark.INHERITED] = PopulationSettings()
+    teachers: TeacherSettings = TeacherSettings()
     eval: Annotated[EvalSettings, Mark.INHERITED] = EvalSettings()
     log: LogSettings = LogSettings()
     callbacks: Annotated[Names, Mark.RESUMABLE] = []
@@ -116,7 +118,7 @@ class Config(Section):
                 )
         return _config_with(ALGORITHMS[name].settings)
 
-    @field_validator("init_from")
+    @field_validator("init_from", "fork_from")
     @classmethod
     def _none_unless_a_run(cls, run: str | None) -> str | None:
         return None if run and run.lower() == "none" and not Path(run).is_dir() else run
@@ -143,6 +145,13 @@ class Config(Section):
                 "behind its own; give workers=N to step its environments in parallel, or an off-policy algo"
             )
         for key, allowed in self.algorithm.choices.items():
+            own = [getattr(member, key, None) for member in self.population.members or ()]
+            own += self.population.search[key].ends if key in self.population.search else []
+            if refused := [value for value in own if value is not None and value not in allowed]:
+                raise ValueError(
+                    f"population: algo={self.base_algo} has {key}={' or '.join(map(str, allowed))}, "
+                    f"so no member can have {refused[0]}; leave it out"
+                )
             value = getattr(self.learner, key)
             if key in self.learner.model_fields_set and value not in allowed and not is_own(value):
                 takers = [

@@ -14,7 +14,7 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _NOT_FINITE = {".inf": "inf", "+.inf": "inf", "-.inf": "-inf", ".nan": "nan"}
 _PYTHON_WORDS = {"None": None, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 # These keys name something, so `out=1e-3` and `out=none` are folders, as a shell loop makes them.
-_NAMING_KEYS = ("out", "init_from", "role")
+_NAMING_KEYS = ("out", "init_from", "fork_from", "role")
 # A return may have decimals, and may as well be in the thousands.
 _RETURN_KEYS = {"stop_at_return", "target"}
 

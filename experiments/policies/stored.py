@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from ..storage.run_folder import RunFolder
 class StoredMember(TypedDict):
     settings: dict[str, Any]
     tensors: dict[str, np.ndarray]
+    n_step: NotRequired[int]  # if it has its own
 
 
 class StoredPolicies(TypedDict):
@@ -56,6 +57,8 @@ def stored_policies(population: Population, leader: int, step: int) -> StoredPol
             if name.startswith("policy.")
         }
         members.append({"settings": population.settings(member).stored(), "tensors": tensors})
+        if n_step := population.n_step(member):
+            members[-1]["n_step"] = n_step
     return {"spec": population.spec.to_json(), "members": members, "leader": leader, "step": step}
 
 

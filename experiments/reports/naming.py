@@ -19,6 +19,7 @@ Flat = dict[str, str]  # settings by their dotted keys, as text
 
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (*Config.marked(Mark.FREE), "seed", "out", "device", "log.every", "log.trackers", "checkpoint")
+_INCIDENTAL += ("fork_from",)  # each seed has a parent of its own
 _UNSET = "not set"
 
 

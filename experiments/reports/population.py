@@ -19,7 +19,7 @@ MAX_KEYS = 16  # a legend of more members would be larger than the figure
 def add_population(page: Page, record: Record, size: int) -> None:
     events = record.events
     transfers = [event for event in events if event["event"] == "transfer"]
-    lessons = [event for event in transfers if event.get("teacher") is not None]
+    lessons = [lesson for event in transfers for lesson in _lessons(event)]
     names = [f"member {member}" for member in range(size)]
     looks = [look(member)._replace(linewidth=1) for member in range(size)]
     legend = list(zip(names, looks, strict=True)) if size <= MAX_KEYS else []
@@ -53,12 +53,21 @@ def add_population(page: Page, record: Record, size: int) -> None:
             number(last[member], decimals_for(last)),
             number(record.rows[-1].get(f"member/{member}/steps")),
             str(sum(lesson["teacher"] == member for lesson in lessons)),
-            str(sum(member in lesson["students"] for lesson in lessons)),
+            str(len({lesson["step"] for lesson in lessons if member in lesson["students"]})),
             str(sum(event["event"] == "diverged" and event["member"] == member for event in events)),
         ]
         for member in range(size)
     ]
     page.table(Table(["Member", "Last score", "Steps acted", "Taught", "Was taught", "Diverged"], rows))
+
+
+def _lessons(transfer: Event) -> list[Event]:
+    """One for each teacher, with the students that it has taught."""
+    teachers = transfer.get("teachers") or [transfer.get("teacher")]
+    students = transfer.get("taught", transfer.get("students"))
+    return [
+        transfer | {"teacher": one, "students": students} for one in teachers if one is not None and students
+    ]
 
 
 def _draw_shares(axes: Axes, record: Record, size: int) -> None:

@@ -44,18 +44,21 @@ def write_run_report(folder: Path, options: Options, quick: bool = False) -> Pat
             f"Unfinished: at step {record.step:,} of {config['steps']:,}. It can be resumed.", "warning"
         )
     _add_result(page, record)
-    attends = config["learner"].get("critic") == "attention"
+    imitates = config.get("teachers", {}).get("only")  # so that its critic has learned nothing
+    attends = config["learner"].get("critic") == "attention" and not imitates
     if quick and size == 1 and not attends:
         _add_curves(page, record, sketch)
     else:
         from .attention import add_attention
         from .figures import plot, styled
+        from .lineage import add_lineage
         from .population import add_population
 
         with styled(options, quick):
             _add_curves(page, record, sketch if quick else plot)
             if size > 1 and record.rows:
                 add_population(page, record, size)
+                add_lineage(page, record, size)
             if attends:
                 add_attention(page, record, folder / ATTENTION)
     page.heading("To repeat it")

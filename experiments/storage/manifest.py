@@ -59,6 +59,7 @@ class Manifest:
     variants: dict[str, Variant] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     format_version: int = FORMAT_VERSION  # stays as it began, since it says how the study's file is read
+    fork_at: int | None = None
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -70,7 +71,16 @@ class Manifest:
                 tasks = {name: Task(**task) for name, task in stored["tasks"].items()}
                 variants = {name: Variant(**variant) for name, variant in stored["variants"].items()}
                 entries = [Entry(**entry) for entry in stored["runs"]]
-                return cls(path, stored["name"], stored["base"], tasks, variants, entries, version)
+                return cls(
+                    path,
+                    stored["name"],
+                    stored["base"],
+                    tasks,
+                    variants,
+                    entries,
+                    version,
+                    stored.get("fork_at"),
+                )
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             raise InputError(
                 f"{path / MANIFEST}: is damaged, or is not covey's; restore it from a copy of the study"

@@ -25,6 +25,7 @@ META = "meta.json"
 RESULT = "result.json"
 LOCK = ".lock"
 ATTENTION = "attention.json"
+WINNER = "winner.yaml"
 
 
 class RunFolder:
@@ -115,7 +116,8 @@ class RunFolder:
 
     def clear_result(self) -> None:
         with writing(path := self._writable(RESULT)):
-            (self.absolute / ATTENTION).unlink(missing_ok=True)
+            for name in (ATTENTION, WINNER):
+                (self.absolute / name).unlink(missing_ok=True)
             path.unlink(missing_ok=True)
             sync_folder(self.absolute)
 

@@ -17,7 +17,7 @@ from .files import make_folder, write_atomically, writing
 SOURCE = "source"
 INDEX = "index.json"
 _NAME = re.compile(r"(.+\.py|[\w.]+):([^\W\d][\w./-]*)")
-NOT_CODE = ("env_args", "reset_options", "roles", "out", "init_from")
+NOT_CODE = ("env_args", "reset_options", "roles", "out", "init_from", "fork_from", "teachers", "search")
 
 
 class Code(TypedDict):

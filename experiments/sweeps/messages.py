@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 from ..storage.manifest import Cell, Entry
 
 Action = Literal["check", "train", "resume"]
+# In the settings of a check: those of the run that the cell's are to be forked from.
+TRUNK = "trunk"
 
 
 class Job(NamedTuple):

@@ -33,6 +33,7 @@ class StudyFile(Section):
     grid: Settings = {}
     seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] | Annotated[int, Field(ge=1)] | None = None
     target: float | dict[str, float] | None = None
+    fork_at: int | None = Field(default=None, ge=1)
     out: Annotated[str | None, Mark.PATH] = None
     slurm: Settings = {}
 
@@ -53,6 +54,7 @@ class Study:
     seeds: list[int]
     targets: dict[str, float | None]
     slurm: SlurmSettings
+    fork_at: int | None = None  # the steps of the trunk that a task's variants share, seed by seed
 
     @property
     def cells(self) -> list[Cell]:
@@ -61,6 +63,15 @@ class Study:
     def settings(self, cell: Cell) -> Settings:
         # Whole runs keep the cores busy, so by default none has processes of its own.
         return overridden({"workers": 0} | self.tasks[cell.task], self.variants[cell.variant])
+
+    def forks(self, cell: Cell) -> bool:
+        """A variant with a `fork_from` of its own, null included, does not start from the trunk."""
+        return bool(self.fork_at) and "fork_from" not in self.settings(cell)
+
+    def trunk_settings(self, task: str) -> Settings:
+        """Its own score is of no interest, so that is made cheap."""
+        own = {"steps": self.fork_at, "stop_at_return": None, "report": False, "eval": {"final_episodes": 1}}
+        return overridden({"workers": 0} | self.tasks[task], own)
 
     def label(self, cell: Cell) -> str:
         return f"{cell.variant} on {cell.task}" if len(self.tasks) > 1 else cell.variant
@@ -93,7 +104,11 @@ def study_as_typed(source: str | Path, words: list[str]) -> Study:
 def read_study(source: str | Path, overrides: Settings, version: int = FORMAT_VERSION) -> Study:
     """A shipped study or a YAML file. `overrides` go on top of the base and the tasks."""
     path = find_named(source, STUDIES, "study")
-    own = {key: value for key, value in overrides.items() if key in ("out", "seeds", "target", "slurm")}
+    own = {
+        key: value
+        for key, value in overrides.items()
+        if key in ("out", "seeds", "target", "slurm", "fork_at")
+    }
     changes = {key: value for key, value in overrides.items() if key not in own}
     file = _read_file(path, own, version)
     base = _read_base(file.base, path, version)
@@ -134,11 +149,19 @@ def read_study(source: str | Path, overrides: Settings, version: int = FORMAT_VE
         seeds=_read_seeds(file.seeds, base_seed),
         targets=_read_targets(list(tasks), file.target, {} if "target" in own else own_targets),
         slurm=read_slurm(file.slurm),
+        fork_at=file.fork_at,
     )
     problems = {}
     for cell in study.cells:
         try:
-            validate(Config, study.settings(cell) | {"seed": study.seeds[0]})
+            config = validate(Config, study.settings(cell) | {"seed": study.seeds[0]})
+            if (
+                file.fork_at
+                and study.forks(cell)
+                and "steps" in config.model_fields_set
+                and config.steps <= file.fork_at
+            ):
+                raise InputError(f"fork_at: {file.fork_at} leaves nothing of steps={config.steps}; give less")
         except InputError as error:
             problems[cell] = str(error)
     study.refuse(problems)

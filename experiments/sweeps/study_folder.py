@@ -24,7 +24,8 @@ from ..storage.run_folder import CONFIG, LOCK
 from .study import Settings, Study
 
 SLURM = "slurm"  # the folder of its jobs' scripts and logs
-_RESERVED = {MANIFEST, SLURM, FIGURES, REPORT, MARL_EVAL}
+TRUNKS = "trunks"  # and of the runs that variants are forked from
+_RESERVED = {MANIFEST, SLURM, TRUNKS, FIGURES, REPORT, MARL_EVAL}
 if os.name == "nt":  # its devices, after which no folder can be named
     _RESERVED |= {"aux", "con", "nul", "prn", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
 
@@ -82,12 +83,21 @@ class StudyFolder(Manifest):
         wanted = (entries[cell, seed] for seed in study.seeds for cell in study.cells)
         return [entry for entry in wanted if not self.finished(entry)]
 
+    def trunk(self, entry: Entry) -> Entry:
+        """The run that `entry` is forked from. It is no variant, and so in no report."""
+        return Entry(
+            entry.task, "trunk", entry.seed, f"{TRUNKS}/{self.tasks[entry.task].folder}/seed-{entry.seed}"
+        )
+
     def _plan(self, study: Study) -> None:
         kept = {(entry.cell, entry.seed): entry for entry in self.entries if self.begun(entry)}
         tasks = {cell.task: self.tasks[cell.task] for cell, _ in kept}
         variants = {cell.variant: self.variants[cell.variant] for cell, _ in kept}
-        changes = kept and (
+        trunks = {entry.task for entry in self.entries if self.fork_at and self.begun(self.trunk(entry))}
+        tasks |= {task: self.tasks[task] for task in sorted(trunks)}
+        changes = tasks and (
             _differences("base", self.base, study.base)
+            or _differences("study", {"fork_at": self.fork_at}, {"fork_at": study.fork_at})
             or _changed("tasks", tasks, study.tasks)
             or _changed("variants", variants, study.variants)
         )
@@ -96,6 +106,7 @@ class StudyFolder(Manifest):
             raise InputError("\n".join([*lines, "undo the change to continue it, or give a new out=FOLDER"]))
         self.name = study.name
         self.base = study.base
+        self.fork_at = study.fork_at
         self.tasks = {
             name: Task(folder, study.tasks[name], study.targets[name]) if name in study.tasks else tasks[name]
             for name, folder in _folders(study.tasks, tasks).items()

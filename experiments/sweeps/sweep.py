@@ -20,7 +20,7 @@ from ..storage.logs import read_rows
 from ..storage.manifest import Cell, Entry
 from ..training.progress import Progress
 from ..training.signals import Interrupts
-from .messages import Job, Message
+from .messages import TRUNK, Job, Message
 from .pool import Pool
 from .ray_pool import RayPool
 from .study import Study
@@ -45,6 +45,10 @@ def sweep(
     waiting = StudyFolder.planned(study).waiting(study)
     if slurm and waiting:
         _require_slurm(study)
+    if address and waiting and study.fork_at:
+        raise InputError(
+            "fork_at: a fork reads its trunk's folder, which --ray does not share; use --slurm, or neither"
+        )
     with ExitStack() as stack:
         kind = Pool
         if address and waiting:
@@ -86,9 +90,11 @@ class _Sweep:
         """Only refused input stops the study. Any other failure will be that of the cell's runs alone."""
         study = self.study
         problems = {}
-        jobs = [
-            Job(cell, "check", study.settings(cell) | {"seed": study.seeds[0]} | changes) for cell in cells
-        ]
+        jobs = []
+        for cell in cells:
+            own = {"seed": study.seeds[0]} | changes
+            trunk = {TRUNK: study.trunk_settings(cell.task) | own} if study.forks(cell) else {}
+            jobs.append(Job(cell, "check", study.settings(cell) | own | trunk))
         for job, (kind, content) in pool.run(jobs, 1):
             assert isinstance(job.key, Cell)
             if kind == "warning":
@@ -104,7 +110,6 @@ class _Sweep:
         waiting = folder.waiting(self.study)
         total = len(self.study.cells) * len(self.study.seeds)
         done = total - len(waiting)
-        failed = []
         if not waiting:
             _say(f"{folder.path}: all {total} runs are finished")
             return []
@@ -117,6 +122,8 @@ class _Sweep:
             size = self._size(workers, len(waiting))
             pace = f"{size} at a time"
         _say(f"{folder.path}: {len(waiting)} of {total} runs to do, {pace}")
+        failed = self._grow_trunks(folder, waiting, size)
+        waiting = [entry for entry in waiting if entry not in failed]
         reached = {entry.folder: _last_step(folder, entry) for entry in waiting}
         steps = sum(self.steps.get(entry.cell, 0) for entry in waiting)
         with Progress(steps, sum(reached.values()), f"{done}/{total} runs", not self.has_steps) as progress:
@@ -142,6 +149,33 @@ class _Sweep:
                     folder.save()
         return failed
 
+    def _grow_trunks(self, folder: StudyFolder, waiting: list[Entry], size: int) -> list[Entry]:
+        """Trains the runs that `waiting` are forked from. Returns those of `waiting` whose trunk failed."""
+        forks = [entry for entry in waiting if self.study.forks(entry.cell) and not folder.begun(entry)]
+        trunks = {trunk.folder: trunk for trunk in map(folder.trunk, forks) if not folder.finished(trunk)}
+        jobs = []
+        for trunk in trunks.values():
+            settings = self.study.trunk_settings(trunk.task) | {
+                "seed": trunk.seed,
+                "out": str(folder.path / trunk.folder),
+            }
+            jobs.append(Job(trunk, "resume" if folder.begun(trunk) else "train", settings))
+        failed = []
+        for (trunk, *_), message in self.pool.run(jobs, size) if jobs else ():
+            assert isinstance(trunk, Entry)
+            label = f"{self.study.label(trunk.cell)}, seed {trunk.seed}"
+            if message.kind == "warning":
+                self._warn(label, message.content)
+            elif message.kind == "done":
+                _say(f"{label}: {message.content}")
+            elif message.is_last:
+                _say(f"{label}: FAILED: {message.content}")
+                for entry in (entry for entry in forks if folder.trunk(entry) == trunk):
+                    entry.error = f"its trunk failed: {message.content}"
+                    failed.append(entry)
+                folder.save()
+        return failed
+
     def _size(self, workers: int | None, runs: int) -> int:
         cores = usable_cores()
         fitting = max(1, cores // self.cores_a_run)
@@ -152,6 +186,8 @@ class _Sweep:
 
     def _job(self, folder: StudyFolder, entry: Entry) -> Job:
         own = {"seed": entry.seed, "out": str(folder.path / entry.folder)}
+        if self.study.forks(entry.cell):
+            own["fork_from"] = str(folder.path / folder.trunk(entry).folder)
         settings = self.study.settings(entry.cell) | own
         if folder.begun(entry):
             return Job(entry, "resume", settings)

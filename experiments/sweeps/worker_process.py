@@ -14,6 +14,7 @@ from typing import Any
 from ...envs.errors import InputError, RunError
 from ...envs.vector.worker_process import die_with
 from ..cluster.session import require_ray
+from ..config.forks import check_fork
 from ..config.resolving import resolve
 from ..config.schema import Config
 from ..config.validation import validate
@@ -22,7 +23,7 @@ from ..reports.tables import return_format
 from ..runs import resume, train
 from ..training.preflight import check_evaluation
 from ..training.trackers import require_trackers
-from .messages import Action, Cost, Message
+from .messages import TRUNK, Action, Cost, Message
 
 
 class _Forward(logging.Handler):
@@ -59,7 +60,10 @@ def serve(end: int | bytes, sweep: int, from_main_thread: bool) -> None:
 
 def _do(action: Action, settings: dict[str, Any], pipe: Connection) -> Cost | str:
     if action == "check":
+        trunk = settings.pop(TRUNK, None)
         config = resolve(validate(Config, settings))
+        if trunk:
+            check_fork(resolve(validate(Config, trunk)), config)
         check_evaluation(config, None)
         check_filming(config, None)
         require_trackers(config)

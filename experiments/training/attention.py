@@ -25,8 +25,9 @@ MOST_PAIRS = 1_000_000  # of agents, over all of these steps
 
 
 def store_attention(state: RunState, folder: Path) -> None:
-    """Does nothing for another critic, or with an LSTM. A failure only warns: no map is worth a run."""
-    if getattr(state.config.learner, "critic", None) != "attention" or state.config.learner.lstm:
+    """Does nothing for another critic, an untrained one, or with an LSTM. A failure only warns."""
+    config = state.config
+    if getattr(config.learner, "critic", None) != "attention" or config.learner.lstm or config.teachers.only:
         return
     try:
         content = json.dumps(_summary(state), allow_nan=False)

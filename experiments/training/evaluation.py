@@ -19,7 +19,7 @@ from ...marl.acting.evaluation import Evaluation, action_rng, evaluate
 from ...marl.acting.objective import InfoMeans, Objective
 from ...marl.nn.policy import Policy
 from ...marl.rng import Rng, derive_seed
-from ...populations.controller import Controller
+from ...populations.controller import Controller, Trial
 from ...populations.population import Population
 from ...populations.scores import agents_of
 from ..config.functions import Factory
@@ -117,12 +117,12 @@ class Evaluator(PolicyEvaluator):
         self.latest: dict[int, np.ndarray] = {}  # each member's returns [n, A] at the last evaluation
         self.curve = np.zeros((0, envs.spec.num_agents))  # and the leader's, on episodes that did not pick it
 
-    def rank(self, members: Sequence[int]) -> list[Evaluation]:
+    def rank(self, members: Sequence[int], trial: Trial) -> list[Evaluation]:
         """The members on the same episodes."""
-        return [self.play(self.population.policy(member), "ranking") for member in members]
+        return [self.play(self.population.policy(member), *trial) for member in members]
 
-    def scores(self, members: Sequence[int]) -> np.ndarray:
-        return np.array([self.score(played, math.nan) for played in self.rank(members)])
+    def scores(self, members: Sequence[int], trial: Trial) -> np.ndarray:
+        return np.array([self.score(played, math.nan) for played in self.rank(members, trial)])
 
     def evaluate(self, controller: Controller) -> Row:
         """Evaluates everybody, and replaces `best` if this is the best so far."""

@@ -13,6 +13,7 @@ from ...envs.vector.info import Rule
 from ...marl.acting.collection import Episodes
 from ...marl.acting.objective import InfoMeans
 from ...populations.controller import Controller
+from ...populations.population import Population
 from ..policies.summary import role_returns
 from .progress import MemberRow
 
@@ -119,9 +120,21 @@ def learner_columns(controller: Controller) -> Row:
     if controller.population.size > 1:
         columns |= {"score": controller.scores.values(), "probability": controller.chances}
         columns |= {"steps": controller.member_steps, "episodes": controller.episodes}
+        population = controller.population
+        for key in population.variety.changing:
+            values = [population.values(member)[key] for member in range(population.size)]
+            if all(isinstance(value, int | float) for value in values):
+                columns[f"setting/{key}"] = np.array(values, float)
         for name, values in columns.items():
             row |= {f"member/{i}/{name}": x for i, x in enumerate(values.tolist()) if np.isfinite(x)}
     return row
+
+
+def settings_event(population: Population, step: int) -> Row:
+    """Each member's values of the keys in which they may differ."""
+    keys = sorted(population.variety.varied)
+    settings = [population.values(member, keys) for member in range(population.size)]
+    return {"event": "settings", "step": step, "settings": settings}
 
 
 def member_rows(controller: Controller) -> list[MemberRow]:

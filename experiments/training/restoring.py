@@ -13,6 +13,7 @@ from ..storage.checkpoints import Checkpoints
 from ..storage.logs import read_rows
 from ..storage.run_folder import RunFolder
 from ..storage.sources import SOURCE, Code
+from .forking import Fork, take_over
 from .metrics import Row
 from .run_state import RunState
 from .runner import Snapshot
@@ -35,7 +36,7 @@ def check_resumable(settings: Settings, run: str | Path) -> None:
     if fixed := [key for key, _ in flatten(settings) if not f"{key}.".startswith(allowed)]:
         raise InputError(
             f"{fixed[0]}: cannot change when a run is resumed; only {', '.join(resumable)} can. "
-            f"To go on from its weights with other settings, train with init_from={run}"
+            f"To go on with other settings, give `covey fork {run}`, or for its weights alone init_from={run}"
         )
 
 
@@ -65,13 +66,16 @@ def restore(state: RunState, checkpoints: Checkpoints, stored: Config) -> Restor
     config = state.config
     run = checkpoints.path.parent
     if not checkpoints.exists("latest"):
-        if checkpoints.exists("best") or read_rows(run / "metrics.jsonl"):  # starting over would erase them
+        rows = read_rows(run / "metrics.jsonl")
+        fork = take_over(state, config.fork_from) if config.fork_from else None
+        if fork and not (rows and rows[-1]["step"] > state.loop.steps):
+            return adopt(fork, state, run)
+        if checkpoints.exists("best") or rows:  # starting over would erase them
             raise InputError(
                 f"{run}: its checkpoints/latest is gone, so it cannot go on; restore that from a copy, "
                 f"or repeat the run with `covey train {run / 'config.yaml'} out=NEW`"
             )
-        if config.init_from:
-            warm_start(state, config.init_from)
+        begin(state)
         return Restored()
     check = partial(_check_fit, state, stored, run)
     saved: Snapshot = checkpoints.load("latest", state.sampler.tables, check)
@@ -88,12 +92,33 @@ def restore(state: RunState, checkpoints: Checkpoints, stored: Config) -> Restor
             versions = {"from": then["version"], "to": now["version"]}
             events.append({"event": "code_changed", "step": step, "key": key, "change": change, **versions})
     if not same_episodes:
-        log.warning(
-            f"{config.env} did not repeat its episodes from their seeds and actions, so the run goes on from "
-            "new episodes and will differ from an unbroken one; `covey check` says why"
-        )
-        events.append({"event": "episodes_restarted", "step": step})
+        events.append(_restarted(state))
     return Restored(saved["logs"], tuple(events))
+
+
+def begin(state: RunState) -> None:
+    """Gives a run at step 0 what it takes from others."""
+    if state.config.init_from:
+        warm_start(state, state.config.init_from)
+    state.meet_teachers()
+
+
+def adopt(fork: Fork, state: RunState, run: Path) -> Restored:
+    """Gives the folder `run` the files of the parent that `state` has been taken from."""
+    fork.copy_logs(run)
+    if state.evaluator.best:
+        Checkpoints(run).save("best", {"policies": state.evaluator.best})
+    return Restored(
+        fork.log_position, fork.events if fork.same_episodes else (*fork.events, _restarted(state))
+    )
+
+
+def _restarted(state: RunState) -> Row:
+    log.warning(
+        f"{state.config.env} did not repeat its episodes from their seeds and actions, so the run goes on "
+        "from new episodes and will differ from an unbroken one; `covey check` says why"
+    )
+    return {"event": "episodes_restarted", "step": state.loop.steps}
 
 
 def _change(then: Code, now: Code) -> str | None:

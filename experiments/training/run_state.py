@@ -3,17 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...envs.spaces.spec import Spec
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.collection import Collector, LocalCollector
 from ...marl.algorithms.learner import learner_type
 from ...marl.loop import TrainingLoop
 from ...marl.replay.buffer import ReplayBuffer
+from ...marl.replay.imitation import ImitationSampler
+from ...marl.replay.rollouts import RolloutSampler
+from ...marl.replay.sampler import Sampler
+from ...marl.replay.sequences import SequenceSampler
 from ...marl.rnd import RND
 from ...marl.rng import Rng, derive_seed
 from ...marl.settings import Mark, Section
 from ...marl.settings.learner import OffPolicySettings
 from ...populations.controller import Controller, OwnParts
+from ...populations.material import StoredSequences
 from ...populations.population import Population
+from ...populations.seating import SeatedCollector
 from ..config.functions import own_functions
 from ..config.memory import check_gpu_memory
 from ..config.schema import Config
@@ -22,6 +29,20 @@ from ..storage.sources import is_code_name, named_code
 from .callbacks import Callbacks
 from .evaluation import Evaluator
 from .metrics import Clock, RecentEpisodes, Row
+from .teachers import Teacher, policy_of, read_teachers, replay_of
+
+
+def population_of(config: Config, spec: Spec, device: str) -> Population:
+    settings = config.population
+    return Population(
+        spec,
+        settings.learners(config.learner, config.seed),
+        config.seed,
+        device,
+        mutual=settings.transfer.method == "mutual",
+        variety=settings.variety(config.learner, config.replay.n_step, config.seed),
+        teachers=config.teachers,
+    )
 
 
 class RunState:
@@ -39,31 +60,48 @@ class RunState:
         self.code = named_code(config.model_dump())
         self.done_at = {"eval": 0, "log": 0}  # the step at which each was last done
 
-        members = config.population.learners(learner)
         if device.startswith("cuda"):
-            check_gpu_memory(config, spec, members)
-        mutual = config.population.transfer.method == "mutual"
-        self.population = Population(spec, members, seed, device, mutual=mutual)
+            check_gpu_memory(config, spec, config.population.learners(learner, seed))
+        self.population = population_of(config, spec, device)
+        self.teachers: list[Teacher] = []
         self.replay = ReplayBuffer(spec, config.replay.capacity, config.replay.n_step, device)
+        self.sampler = sampler = self._make_sampler()
         self.evaluator = self._make_evaluator(eval_envs)
-        self.controller = Controller(
+        self.controller: Controller = Controller(
             self.population,
-            self.replay,
+            StoredSequences(sampler)
+            if isinstance(sampler, SequenceSampler) and learner.lstm
+            else self.replay,
             config.population,
             config.replay.start,
             seed,
-            self.evaluator.scores,
+            lambda members: self.evaluator.scores(members, self.controller.trial(config.eval.episodes)),
             OwnParts(*own_functions(config.population)),
             self.evaluator.objective,
+            lambda: not sampler.pending,
         )
-
-        sampler_type = learner_type(learner).sampler_type(learner, config.replay)
-        sampling = Rng(derive_seed(seed, "sampling"), device)
-        self.sampler = sampler_type(self.replay, self.population, learner, config.replay, sampling)
         rnd = None
         if isinstance(learner, OffPolicySettings) and learner.bonus:
             rnd = RND(spec, learner, derive_seed(seed, "novelty")).to(device)
         self.loop = TrainingLoop(self._make_collector(envs), self.sampler, self.population, rnd)
+
+    def _make_sampler(self) -> Sampler:
+        config = self.config
+        population = self.population
+        settings = population.variety.fastest or config.learner
+        kind = learner_type(settings).sampler_type(settings, config.replay)
+        if config.teachers.only:
+            kind = ImitationSampler
+        rng = Rng(derive_seed(config.seed, "sampling"), config.device)
+        sampler = kind(self.replay, population, settings, config.replay, rng)
+        sampler.n_steps = population.n_steps
+        if isinstance(sampler, RolloutSampler):
+            sampler.for_peers = bool(
+                population.peers.mutual or config.population.transfer.pull or config.teachers.runs
+            )
+        if isinstance(sampler, SequenceSampler) and sampler.memories:
+            population.on_copy = sampler.copy_memories
+        return sampler
 
     def _make_evaluator(self, envs: VecEnv) -> Evaluator:
         return Evaluator(envs, self.population, self.config)
@@ -71,13 +109,33 @@ class RunState:
     def _make_collector(self, envs: VecEnv) -> Collector:
         acting = Rng(derive_seed(self.config.seed, "acting"), self.config.device)
         warm_up_seed = derive_seed(self.config.seed, "warm-up")
-        return LocalCollector(envs, self.controller.choose, acting, warm_up_seed, self.population.memory_size)
+        parts = envs, self.controller.choose, acting, warm_up_seed, self.population.memory_size
+        if not self.sampler.on_policy or self.population.size == 1:
+            return LocalCollector(*parts)
+        return SeatedCollector(self.population.size, *parts)
+
+    def set_teachers(self, teachers: list[Teacher]) -> None:
+        device = self.population.rng.device
+        self.teachers = teachers
+        self.population.peers.teachers = [policy_of(teacher, device) for teacher in teachers]
+        self.population.move_to(self.population.step)
+        if isinstance(self.sampler, ImitationSampler) and self.config.teachers.replay:
+            self.sampler.others = [replay_of(teacher, device) for teacher in teachers]
+
+    def meet_teachers(self) -> None:
+        """At a run's start. Members that only imitate see observations as their first teacher does."""
+        self.set_teachers(read_teachers(self.config, self.population.spec))
+        if self.config.teachers.only and not self.config.init_from:
+            scaling = self.population.peers.teachers[0].scaling
+            for cohort in self.population.cohorts:
+                cohort.acting.scaling.mean.copy_(scaling.mean)
+                cohort.acting.scaling.scale.copy_(scaling.scale)
 
     def budget(self) -> Row:
         """What has been spent, counted over all members."""
         return {
             "eval_steps": self.evaluator.steps,
-            "updates": self.loop.updates * self.population.size,
+            "updates": self.loop.updates * self.population.size - self.population.skipped_updates,
             "transfer_updates": self.controller.transfer_updates,
             **self.clock.state_dict(),
         }
@@ -91,7 +149,13 @@ class RunState:
 
     def fixed_settings(self) -> dict[str, Any]:
         """The settings that the saved state is only valid with: all that no mark sets free."""
-        free = {*self.config.marked(Mark.RESUMABLE), *self.config.marked(Mark.FREE), "out", "init_from"}
+        free = {
+            *self.config.marked(Mark.RESUMABLE),
+            *self.config.marked(Mark.FREE),
+            "out",
+            "init_from",
+            "fork_from",
+        }
         fixed = dict(_values(self.config, free))
         members = self.config.population.members or ()  # without the keys that a later release may add
         fixed["population.members"] = [member.model_dump(exclude_none=True) for member in members]
@@ -110,11 +174,13 @@ class RunState:
             "fixed": self.fixed_settings(),
             "code": self.code,
             "callbacks": self.callbacks.state_dict(),
+            "teachers": self.teachers,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the environment could not be replayed."""
         self.population.load_state_dict(state["population"])
+        self.set_teachers(state.get("teachers", []))
         self.controller.load_state_dict(state["controller"])
         self.evaluator.load_state_dict(state["judge"])
         self.recent_episodes.load_state_dict(state["tally"])

@@ -15,7 +15,7 @@ from ..policies.stored import StoredPolicies, stored_policies
 from ..storage.checkpoints import Checkpoints
 from ..storage.logs import Logs
 from .callbacks import Run
-from .metrics import Row, episode_rows, learner_columns, member_rows
+from .metrics import Row, episode_rows, learner_columns, member_rows, settings_event
 from .progress import Progress
 from .result import Result
 from .run_state import RunState
@@ -59,6 +59,8 @@ class Runner:
     def run(self, interrupts: Interrupts) -> Result:
         self.callbacks.call("on_start", self.view)
         if not self.checkpoints.exists("latest"):
+            if self.config.population.search and not self.config.fork_from:
+                self.logs.event(settings_event(self.state.population, 0))
             self._save(self._snapshot())
         while True:
             last = self._at_end()

@@ -172,17 +172,16 @@ class ActorCritic(Learner, Generic[DistributionType]):
 
     @torch.no_grad()
     def outputs(self, batch: Batch) -> Outputs:
-        inputs = self.inputs(batch)
+        inputs = self.inputs(self.with_history(batch))
         return Outputs(self.policy.network.forward(inputs.obs), self.critic.forward(*inputs.critic)[0])
 
-    def divergence(self, batch: Batch, teacher: Outputs, student: Outputs) -> tuple[Tensor, Tensor]:
-        """KL(teacher || student), and the squared Q error."""
+    @staticmethod
+    def policy_outputs(policy: Any, obs: Tensor) -> Tensor:
+        return policy.network.forward(policy.scaling(obs))
+
+    def policy_divergence(self, teacher: Tensor, student: Tensor, mask: Tensor) -> Tensor:
         space = self.policy.space
-        weight = batch.present / batch.present.sum((-2, -1), keepdim=True).clamp(min=1)
-        policy = space.distribution(student.policy, batch.mask)
-        kl = policy_divergence(policy, space, teacher.policy, batch.mask)
-        error = q_error(student.q, teacher.q, batch.mask).mean(-3)
-        return (kl * weight).sum((-2, -1)), (error * weight).sum((-2, -1))
+        return policy_divergence(space.distribution(student, mask), space, teacher, mask)
 
     def imitated(self, *, policy: bool, critics: bool) -> list[Tensor]:
         weights = []
@@ -193,23 +192,33 @@ class ActorCritic(Learner, Generic[DistributionType]):
         return weights
 
     def imitation_loss(
-        self, batch: Batch, teacher: Self, *, policy: bool, critics: bool, kl_weight: float = 1
+        self,
+        batch: Batch,
+        teacher: Self,
+        *,
+        policy: bool,
+        critics: bool,
+        kl_weight: float = 1,
+        shown: Batch | None = None,
     ) -> Tensor:
         """With `kl_weight` under 1 the rest goes to the ordinary policy loss under the teacher's critics."""
-        inputs = self.inputs(batch)
-        teacher_inputs = teacher.inputs(batch)
+        inputs = self.inputs(self.with_history(batch))
+        with torch.no_grad():
+            teacher_inputs = teacher.inputs(teacher.with_history(shown or batch))
         loss = torch.zeros_like(inputs.weight)
+        pull = ()
         if critics:
             teacher_q, _ = teacher.critic.forward(*teacher_inputs.critic, frozen=True)
             q, _ = self.critic.forward(*inputs.critic)
             loss = loss + q_error(q, teacher_q, inputs.mask).sum(1)
+            pull = critics_pull(loss * inputs.weight, inputs.critic_history, inputs.batch.history)
         if policy:
             teacher_outputs = teacher.policy.network.forward(teacher_inputs.obs, frozen=True)
             own = self.policy.distribution(inputs.obs, inputs.mask)
             loss = loss + kl_weight * policy_divergence(own, self.policy.space, teacher_outputs, inputs.mask)
             if kl_weight < 1:
                 loss = loss + (1 - kl_weight) * self.loss_under(teacher, teacher_inputs, own)
-        return (loss * inputs.weight).sum()
+        return sum((term - term.detach() for term in pull), (loss * inputs.weight).sum())
 
     def loss_under(self, teacher: Any, teacher_inputs: Inputs, policy: DistributionType) -> Tensor:
         """Each row's loss of this learner's `policy`, under the teacher's critics."""

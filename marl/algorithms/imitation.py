@@ -34,7 +34,8 @@ def q_error(student: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
 
 
 class Peers(NamedTuple):
-    """For mutual learning: N peers' outputs [N, P, ...] on each member's batch, and their weights [N, P]."""
+    """Those whom members are pulled towards: N outputs [N, P, ...] on each member's batch, with weights
+    [N, P]. Some peers may have a policy and no Q values, so N may differ between the two."""
 
     outputs: Outputs
     policy_weight: Tensor
@@ -49,7 +50,10 @@ class Peers(NamedTuple):
         return self._replace(outputs=Outputs(*(x[..., rows] for x in self.outputs)))
 
     def pull_policy(self, policy: PolicyDistribution, space: ActionSpace, mask: Tensor) -> Tensor:
-        kl = policy_divergence(policy, space, self.outputs.policy, mask)
+        return self.pull(policy_divergence(policy, space, self.outputs.policy, mask))
+
+    def pull(self, kl: Tensor) -> Tensor:
+        """The weighted sum of each peer's divergence [N, P, A, B]."""
         return (kl * self.policy_weight[..., None, None]).sum(0)
 
     def pull_q(self, q: Tensor, mask: Tensor) -> Tensor:

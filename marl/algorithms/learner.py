@@ -19,7 +19,9 @@ from ..replay.sequences import SequenceSampler
 from ..rng import Rng
 from ..settings import LearnerSettings, Mark, ReplaySettings
 from .extra_loss import ExtraLoss
-from .imitation import Outputs, Peers
+from .imitation import Outputs, Peers, q_error
+from .optimizer import Optimizer
+from .unrolling import learned_rows
 
 
 class Update(NamedTuple):
@@ -36,12 +38,14 @@ class Learner(nn.Module):
     """
 
     METRICS: ClassVar[tuple[str, ...]]
+    HAS_Q: ClassVar[bool] = True  # whether there are values to teach beside the policy
 
     lr: Tensor
     critic_lr: Tensor
     tau: Tensor
     gamma: Tensor
     extra_loss: ExtraLoss | None
+    policy_adam: Optimizer
 
     def __init__(self, spec: Spec, members: Sequence[LearnerSettings], rng: Rng) -> None:
         super().__init__()
@@ -91,19 +95,51 @@ class Learner(nn.Module):
         """What a teacher shows of itself on a batch. Their shapes do not depend on width or depth."""
         raise NotImplementedError
 
+    @staticmethod
+    def policy_outputs(policy: Any, obs: Tensor) -> Tensor:
+        """`Outputs.policy` of any of this family's policies without memory, as it acts on unscaled `obs`."""
+        raise NotImplementedError
+
+    def policy_divergence(self, teacher: Tensor, student: Tensor, mask: Tensor) -> Tensor:
+        """KL(teacher || student), [..., A, B], between two `Outputs.policy`. Leading axes broadcast."""
+        raise NotImplementedError
+
     def divergence(self, batch: Batch, teacher: Outputs, student: Outputs) -> tuple[Tensor, Tensor]:
         """How far apart the policies are, and the Q values, over present agents. Leading axes broadcast."""
-        raise NotImplementedError
+        batch = learned_rows(batch, self.members[0])
+        weight = batch.present / batch.present.sum((-2, -1), keepdim=True).clamp(min=1)
+        kl = self.policy_divergence(teacher.policy, student.policy, batch.mask)
+        error = q_error(student.q, teacher.q, batch.mask).mean(-3)
+        return (kl * weight).sum((-2, -1)), (error * weight).sum((-2, -1))
 
     def imitated(self, *, policy: bool, critics: bool) -> list[Tensor]:
         """The weights that `imitation_loss` trains."""
         raise NotImplementedError
 
     def imitation_loss(
-        self, batch: Batch, teacher: Any, *, policy: bool, critics: bool, kl_weight: float = 1
+        self,
+        batch: Batch,
+        teacher: Any,
+        *,
+        policy: bool,
+        critics: bool,
+        kl_weight: float = 1,
+        shown: Batch | None = None,
     ) -> Tensor:
-        """The summed loss of each member as a student of the same member of `teacher`."""
+        """The summed loss of each member as a student of the same member of `teacher`.
+
+        A recurrent teacher is `shown` the batch with its own memory.
+        """
         raise NotImplementedError
+
+    def imitate(self, batch: Batch, peers: Peers) -> Tensor:
+        """In place of `update`: one step of the policies towards their peers'. Returns the loss [P, A]."""
+        own = self.policy_outputs(self.acting, batch.obs)
+        loss = (
+            peers.pull(self.policy_divergence(peers.outputs.policy, own, batch.mask)) * batch.present
+        ).mean(-1)
+        self.policy_adam.minimize(loss.sum(), self.lr)
+        return loss.detach()
 
     # One member alone.
 
@@ -138,6 +174,9 @@ class Learner(nn.Module):
             if initialise and module is not self and not name.startswith("target_"):
                 initialise(member, generator)
         self.synchronise_targets(member)
+
+    def restore_constants(self, member: int) -> None:
+        """After it has taken another's state: puts back what in that state is a setting, and not learned."""
 
     def synchronise_targets(self, member: int, part: str = "") -> None:
         """Of all networks, or of `part`: "policy" or "critic"."""

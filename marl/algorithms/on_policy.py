@@ -6,6 +6,7 @@ of the log-probability. Per-agent tensors are [P, A, B].
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from ..rng import Rng
 from ..settings import ReplaySettings
 from ..settings.on_policy import OnPolicySettings
 from .extra_loss import Extra
-from .imitation import Peers
+from .imitation import Outputs, Peers
 from .learner import Learner, Update
 from .optimizer import Optimizer
 from .user_view import Rows
@@ -42,6 +43,7 @@ def generalised_advantages(errors: Tensor, carried: Tensor) -> Tensor:
 
 class PolicyGradient(Learner):
     METRICS = ("critic_loss", "policy_loss", "entropy", "kl")
+    HAS_Q = False
 
     @stock_defaults()
     def __init__(self, spec: Spec, members: Sequence[OnPolicySettings], rng: Rng) -> None:
@@ -74,7 +76,7 @@ class PolicyGradient(Learner):
         action = self.policy.space.vector(rollout.action)
         seen, next_seen = obs, next_obs
         if self.policy.history is not None and rollout.memory is not None:
-            output, cell, previous = rollout.memory.split(self.policy.memory_parts, 2)
+            output, cell, previous = self._memory_parts(rollout.memory)
             state = self.policy.history.forward(obs, previous, (output, cell))
             seen = beside(obs, state[0])
             next_seen = beside(next_obs, self.policy.history.forward(next_obs, action, state)[0])
@@ -109,7 +111,11 @@ class PolicyGradient(Learner):
         log_prob, entropy = self.policy.evaluate_outputs(outputs, batch.mask, batch.action)
         log_ratio = (log_prob - batch.log_prob).clamp(max=LARGEST_LOG_RATIO)
         ratio = log_ratio.exp()
-        policy_loss = (self.policy_loss(batch, log_prob, ratio, entropy) * weight).sum(-1)
+        loss = self.policy_loss(batch, log_prob, ratio, entropy)
+        if peers is not None:
+            own = self.policy.with_deviations(outputs)
+            loss = loss + peers.pull(self.policy_divergence(peers.outputs.policy, own, batch.mask))
+        policy_loss = (loss * weight).sum(-1)
         critic_history = cut_off(history)
         value = self.critic(beside(batch.obs, critic_history), batch.present, batch.state)
         critic_loss = (self.critic_loss(batch, value) * weight).sum(-1)
@@ -128,13 +134,17 @@ class PolicyGradient(Learner):
             metrics = [critic_loss, policy_loss, (entropy * weight).sum(-1), (kl * weight).sum(-1)]
             return Update(torch.stack([*metrics, *extra.metrics]))
 
+    def _memory_parts(self, memory: Tensor) -> Sequence[Tensor]:
+        """A population pads it to the size of its widest member's."""
+        return memory[:, :, : self.policy.memory_size].split(self.policy.memory_parts, 2)
+
     def _unrolled(self, batch: Experience) -> Tensor | None:
         """Each row's history, from the memory with which its sequence started."""
         history = self.policy.history
         if history is None or batch.memory is None:
             return None
         steps = self.settings.sequence
-        output, cell, previous = batch.memory.split(self.policy.memory_parts, 2)
+        output, cell, previous = self._memory_parts(batch.memory)
         kept = cell.abs().amax(2, keepdim=True).sign()  # 0 where an episode or an agent's life began
         inflow = history.body.forward(batch.obs, previous)
         state = output.chunk(steps, -1)[0], cell.chunk(steps, -1)[0]
@@ -156,3 +166,41 @@ class PolicyGradient(Learner):
     def critic_loss(self, batch: Experience, value: Tensor) -> Tensor:
         error = value - batch.target
         return error * error
+
+    # What a population needs. A value function is of its own policy, so it is never taught.
+
+    @torch.no_grad()
+    def outputs(self, batch: Batch) -> Outputs:
+        policy = self.policy_outputs(self.policy, batch.obs)
+        return Outputs(policy, torch.zeros_like(batch.present)[:, None, :, None])
+
+    @staticmethod
+    def policy_outputs(policy: LikelihoodPolicy, obs: Tensor) -> Tensor:
+        """With an LSTM, as at an episode's start."""
+        seen = policy.scaling(obs)
+        if policy.history is not None:
+            blank = seen.new_zeros(*seen.shape[:2], policy.memory_size, seen.shape[-1])
+            output, cell, previous = blank.split(policy.memory_parts, 2)
+            seen = beside(seen, policy.history.forward(seen, previous, (output, cell))[0])
+        return policy.with_deviations(policy.network.forward(seen))
+
+    def policy_divergence(self, teacher: Tensor, student: Tensor, mask: Tensor) -> Tensor:
+        return self.policy.divergence(teacher, student, mask)
+
+    def imitated(self, *, policy: bool, critics: bool) -> list[Tensor]:
+        return self.policy_adam.weights
+
+    def imitation_loss(
+        self,
+        batch: Batch,
+        teacher: Self,
+        *,
+        policy: bool,
+        critics: bool,
+        kl_weight: float = 1,
+        shown: Batch | None = None,
+    ) -> Tensor:
+        with torch.no_grad():
+            taught = self.policy_outputs(teacher.policy, batch.obs)
+        loss = self.policy_divergence(taught, self.policy_outputs(self.policy, batch.obs), batch.mask)
+        return (loss * batch.present).mean(-1).sum()

@@ -20,7 +20,7 @@ from ..replay.batch import Batch
 from ..rng import Rng
 from ..settings.q_learning import QSettings
 from .extra_loss import Extra
-from .imitation import Outputs, Peers, q_error
+from .imitation import Outputs, Peers
 from .learner import Learner, Update, row_errors
 from .optimizer import Optimizer, gradients_of
 from .unrolling import Sequences, Steps, priorities
@@ -202,22 +202,23 @@ class QLearning(Learner):
 
     def _pull(self, peers: Peers, q: Tensor, mask: Tensor) -> Tensor:
         """Under a mixer an agent has only its share of the team's loss, and so of this."""
-        choice = CHOICE_TEMPERATURE * self._choice_divergence(q, peers.outputs.policy, mask)
-        pull = (choice * peers.policy_weight[..., None, None]).sum(0)
+        pull = peers.pull(CHOICE_TEMPERATURE * self.policy_divergence(peers.outputs.policy, q, mask))
         if self.settings.mixer != "qmix":  # there each member's mixer gives its Q values their meaning
             pull = pull + peers.pull_q(q[:, None], mask)[:, 0]
         return pull if self.critic is None else pull / self.spec.num_agents
 
     @torch.no_grad()
     def outputs(self, batch: Batch) -> Outputs:
-        q = self.policy.values(self.policy.network.body.forward(self.policy.scaling(batch.obs)))
+        q = self.policy.values(self._rows(batch).features(self.policy.network))
         return Outputs(q, q[:, None])
 
-    def divergence(self, batch: Batch, teacher: Outputs, student: Outputs) -> tuple[Tensor, Tensor]:
-        kl = self._choice_divergence(student.policy, teacher.policy, batch.mask)
-        error = q_error(student.q, teacher.q, batch.mask).squeeze(-3)
-        count = batch.present.sum((-2, -1)).clamp(min=1)
-        return (kl * batch.present).sum((-2, -1)) / count, (error * batch.present).sum((-2, -1)) / count
+    @staticmethod
+    def policy_outputs(policy: QPolicy, obs: Tensor) -> Tensor:
+        return policy.values(policy.network.body.forward(policy.scaling(obs)))
+
+    def policy_divergence(self, teacher: Tensor, student: Tensor, mask: Tensor) -> Tensor:
+        own = self.policy.space.categorical(student / CHOICE_TEMPERATURE, mask)
+        return own.kl_from(self.policy.space.categorical(teacher / CHOICE_TEMPERATURE, mask))
 
     def imitated(self, *, policy: bool, critics: bool) -> list[Tensor]:
         """Not the deviations of noisy layers: how much a student explores stays its own."""
@@ -225,35 +226,43 @@ class QLearning(Learner):
         return [*(x for name, x in self.policy.named_parameters() if ".deviations." not in name), *mixer]
 
     def imitation_loss(
-        self, batch: Batch, teacher: Self, *, policy: bool, critics: bool, kl_weight: float = 1
+        self,
+        batch: Batch,
+        teacher: Self,
+        *,
+        policy: bool,
+        critics: bool,
+        kl_weight: float = 1,
+        shown: Batch | None = None,
     ) -> Tensor:
         """With `critics`, the returns of every legal action and the team's Q; without, the greedy choice."""
+        shown = shown or batch
+        rows = self._rows(batch)
+        batch = rows.batch
         if not critics:
-            q = self.policy.values(self.policy.network.body.forward(self.policy.scaling(batch.obs)))
-            loss = self._choice_divergence(q, teacher.outputs(batch).policy, batch.mask)
+            q = self.policy.values(rows.features(self.policy.network))
+            loss = self.policy_divergence(teacher.outputs(shown).policy, q, batch.mask)
             return (loss * batch.present).mean(-1).sum()
         fractions = self.policy.head.fractions(len(self.members), self.rng)
-        z, team_q = self._outputs_and_team_q(batch, fractions)
+        z, team_q = self._outputs_and_team_q(rows, fractions)
         with torch.no_grad():
-            teacher_z, teacher_team_q = teacher._outputs_and_team_q(batch, fractions)
+            teacher_z, teacher_team_q = teacher._outputs_and_team_q(teacher._rows(shown), fractions)
         loss = (self.policy.head.distance(z, teacher_z) * batch.mask).sum(2) / batch.mask.sum(2)
         loss = (loss * batch.present).sum(1)
         if team_q is not None and teacher_team_q is not None:
             loss = loss + (team_q - teacher_team_q).square()[:, 0] * batch.present.amax(1)
         return loss.mean(-1).sum()
 
-    def _choice_divergence(self, q: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
-        student = self.policy.space.categorical(q / CHOICE_TEMPERATURE, mask)
-        return student.kl_from(self.policy.space.categorical(teacher / CHOICE_TEMPERATURE, mask))
-
-    def _outputs_and_team_q(self, batch: Batch, fractions: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _outputs_and_team_q(
+        self, rows: Steps | Sequences, fractions: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
         network = self.policy.network
-        obs = self.policy.scaling(batch.obs)
-        z = network.forward(network.body.forward(obs), fractions)
+        batch = rows.batch
+        z = network.forward(rows.features(network), fractions)
         if self.critic is None:
             return z, None
         q = _at_action(z, self._taken(batch))[:, :, 0]
-        return z, self.critic.forward(q, batch.present, obs, batch.state)
+        return z, self.critic.forward(q, batch.present, rows.obs, batch.state)
 
 
 @torch.no_grad()

@@ -52,6 +52,10 @@ class SoftActorCritic(ActorCritic[Distribution]):
         super().initialise(member, seed)
         self.log_temperature[member] = math.log(self.settings.temperature)
 
+    def restore_constants(self, member: int) -> None:
+        if not self.settings.learn_temperature:
+            self.log_temperature[member] = math.log(self.settings.temperature)
+
     def update(self, batch: Batch, peers: Peers | None = None, *, policy_only: bool = False) -> Update:
         """One step of the critics, then of the policies, then of the temperatures."""
         temperature = self.log_temperature.exp()

@@ -8,7 +8,7 @@ from ..nn.lstm import State
 from ..nn.policy import Policy
 from ..nn.q_network import QNetwork
 from ..replay.batch import Batch
-from ..settings.learner import OffPolicySettings
+from ..settings.learner import LearnerSettings, OffPolicySettings
 
 Recurrent = QNetwork | History
 
@@ -38,7 +38,7 @@ class Sequences:
         self.scaling = policy.scaling
         self.first, self.stop = settings.burn_in, settings.burn_in + settings.sequence
         self.steps = batch.present.shape[-1] // self.size
-        self.batch = batch._replace(memory=None).map(lambda x: self._during(x, self.first, self.stop))
+        self.batch = learned_rows(batch, settings)
         self.inputs = self.scaling(batch.obs)
         self.obs = self._during(self.inputs, self.first, self.stop)
         output, cell, previous = batch.memory[:, :, : sum(policy.memory_parts)].split(policy.memory_parts, 2)
@@ -92,6 +92,15 @@ class Sequences:
 
     def _during(self, x: Tensor, start: int, stop: int) -> Tensor:
         return x[..., start * self.size : stop * self.size]
+
+
+def learned_rows(batch: Batch, settings: LearnerSettings) -> Batch:
+    """Of a batch of sequences, the rows between the burn-in and the last windows. Of any other, all."""
+    if batch.memory is None or not isinstance(settings, OffPolicySettings):
+        return batch
+    size = batch.memory.shape[-1]
+    rows = slice(settings.burn_in * size, (settings.burn_in + settings.sequence) * size)
+    return batch._replace(memory=None).map(lambda x: x[..., rows])
 
 
 def priorities(errors: Tensor, present: Tensor, settings: OffPolicySettings) -> Tensor:

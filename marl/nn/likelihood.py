@@ -9,7 +9,7 @@ from ...envs.spaces.spec import Spec
 from ..rng import Rng
 from ..settings.on_policy import OnPolicySettings
 from .defaults import stock_defaults
-from .distributions import Categorical
+from .distributions import Categorical, SquashedGaussian
 from .network import observing
 from .policy import Policy, tamed
 
@@ -94,6 +94,27 @@ class LikelihoodPolicy(Policy):
             return found[0]
         log_prob, entropy = (self.space.combined(*pair) for pair in zip(*found, strict=True))
         return log_prob, entropy
+
+    def with_deviations(self, outputs: Tensor) -> Tensor:
+        """The outputs of `network`, and below them any log-deviations: all that decides the distribution."""
+        if not self.space.box_size:
+            return outputs
+        log_std = (self.membership @ self.log_std)[..., None]
+        return torch.cat([outputs, log_std.expand(-1, -1, -1, outputs.shape[-1])], 2)
+
+    def divergence(self, teacher: Tensor, student: Tensor, mask: Tensor) -> Tensor:
+        """KL(teacher || student) between two results of `with_deviations`; of amounts, before clipping."""
+        space = self.space
+
+        def gaussian(outputs: Tensor) -> SquashedGaussian:  # whose KL is that of the plain Gaussians
+            log_std = outputs[..., -space.box_size :, :]
+            return SquashedGaussian(torch.cat([space.amounts(outputs), log_std], -2), space.steered)
+
+        return space.merged(
+            space.combined,
+            lambda: space.categorical(student, mask).kl_from(space.categorical(teacher, mask)),
+            lambda: gaussian(student).kl_from(gaussian(teacher)),
+        )
 
     def _parts(self, outputs: Tensor, mask: Tensor) -> tuple[Categorical | None, ClippedGaussian | None]:
         """A mixed team has both distributions for every agent."""

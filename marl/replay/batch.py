@@ -1,8 +1,9 @@
 """What a learner is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -27,6 +28,11 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return self._make(None if x is None else function(x) for x in self)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        """The members of all `parts`."""
+        return cls._make(None if x[0] is None else torch.cat(x) for x in zip(*parts, strict=True))
 
     def repeated(self, members: int) -> "Batch":
         """A single member's batch, for each of `members`."""

@@ -13,7 +13,7 @@ from ..settings import LearnerSettings, ReplaySettings
 from . import sum_tree
 from .batch import Batch
 from .buffer import ReplayBuffer
-from .sampler import Consumer, Sampler
+from .sampler import Consumer, Sampler, member_windows
 
 # The largest error so far is remembered as at most this many times the latest ones. A diverging member's
 # would otherwise stay for good, and every batch would hold nothing but the newest rows.
@@ -108,7 +108,8 @@ class PrioritisedSampler(Sampler):
 
     def _batch(self, rows: np.ndarray) -> Batch:
         gamma = self.learner.gamma
-        return self.replay.batch(torch.from_numpy(np.tile(rows, (len(gamma), 1))).to(gamma.device), gamma)
+        each = torch.from_numpy(np.tile(rows, (len(gamma), 1))).to(gamma.device)
+        return member_windows(self.replay, each, gamma, self.n_steps)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | self.priorities.state_dict()

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate, pairwise, starmap
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -33,9 +35,13 @@ class Experience(NamedTuple):
     discount: Tensor | None = None
     next_obs: Tensor | None = None  # scaled
     next_mask: Tensor | None = None
+    unscaled_obs: Tensor | None = None  # only for peers, which scale it as they do
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Experience":
         return self._make(None if x is None else function(x) for x in self)
+
+    def repeated(self, members: int) -> "Experience":
+        return self.map(lambda x: x.expand(members, *x.shape[1:]))
 
 
 class RolloutLearner(Protocol):
@@ -44,11 +50,15 @@ class RolloutLearner(Protocol):
 
 class RolloutSampler(Sampler):
     """The replay's rows come a step of every copy at a time, so the number of rows says where a rollout
-    stands. For a recurrent policy a minibatch holds whole sequences, step by step."""
+    stands. For a recurrent policy a minibatch holds whole sequences, step by step.
+
+    Of P members, member i plays the copies i, i + P, ..., and learns from those alone.
+    """
 
     on_policy = True
     settings: OnPolicySettings
     memories: np.ndarray | None = None  # a ring [rows of a rollout, A, M]
+    for_peers = False  # whether batches need `unscaled_obs`
 
     def add(self, chunk: Chunk) -> None:
         if chunk.memory is not None:
@@ -76,10 +86,12 @@ class RolloutSampler(Sampler):
     def batches(self, steps: int, updates: int) -> Iterator[Experience]:
         if self.pending or not self.played:
             return
-        experience = cast(RolloutLearner, self.learner.cohorts[0]).review(*self.rollout())
+        experience = self._reviewed(*self.rollout())
         length = self.settings.sequence if self.settings.lstm else 1
         rows = torch.arange(experience.present.shape[-1], device=self.replay.device)
-        sequences = rows.view(-1, length, self.copies).transpose(0, 1).flatten(1)  # [length, total]
+        sequences = (
+            rows.view(-1, length, self.copies // len(experience.present)).transpose(0, 1).flatten(1)
+        )  # [length, total]
         total = sequences.shape[1]
         # All have one size, as a captured graph needs. The few rows left over differ from epoch to epoch.
         count = min(total, -(-len(rows) // self.settings.batch_size))
@@ -89,11 +101,30 @@ class RolloutSampler(Sampler):
             for start in range(0, count * size, size):
                 yield experience.map(partial(_columns, shuffled[:, start : start + size].flatten()))
 
+    def _reviewed(self, rollout: Batch, goes_on: Tensor, reward_scale: Tensor) -> Experience:
+        cohorts = self.learner.cohorts
+        if len(cohorts) == 1:
+            experience = cast(RolloutLearner, cohorts[0]).review(rollout, goes_on, reward_scale)
+        else:
+            ends = pairwise(accumulate((len(cohort.members) for cohort in cohorts), initial=0))
+            parts = [
+                cast(RolloutLearner, cohort).review(
+                    rollout.map(itemgetter(span)), goes_on[span], reward_scale
+                )
+                for cohort, span in zip(cohorts, starmap(slice, ends), strict=True)
+            ]
+            experience = Experience._make(
+                None if x[0] is None else torch.cat(x) for x in zip(*parts, strict=True)
+            )
+        return experience._replace(unscaled_obs=rollout.obs) if self.for_peers else experience
+
     def rollout(self) -> tuple[Batch, Tensor, Tensor]:
-        """The newest T steps of E copies, as a batch in the order of time; [A, T, E], which is 1 where
-        the copy's next row carries on from the agent's next observation; and the rewards' scale [A]."""
+        """The newest T steps of each member's E copies, as a batch in the order of time; [P, A, T, E], which
+        is 1 where the copy's next row carries on from the agent's next observation; and the rewards' scale
+        [A]."""
         replay = self.replay
-        shape = (self.settings.rollout, self.copies)
+        members = len(self.learner.gamma)
+        order = list(self.learner.order) if members > 1 else [0]
         stop = replay.transitions.stop
         rows = torch.arange(stop - self.settings.rollout * self.copies, stop, device="cpu")
         places = rows.numpy() % replay.capacity
@@ -101,12 +132,16 @@ class RolloutSampler(Sampler):
         if replay.absences.seen:  # a window that waits for an agent takes in the next row already
             goes_on &= replay.absences.ends(replay.rows, places[None], 1) == places
         replay.absences.cut_chains("learner.rollout")
-        batch = replay.batch(rows[None].to(replay.device), self.learner.gamma)
+        rows = rows.view(-1, members).T[order].contiguous()
+        batch = replay.batch(rows.to(replay.device), self.learner.gamma)
         if self.memories is not None:
             memory = torch.from_numpy(self.memories)[rows % len(self.memories)]
-            batch = batch._replace(memory=memory.permute(1, 2, 0)[None].to(replay.device))
+            batch = batch._replace(memory=memory.movedim(1, -1).to(replay.device))
         scale = batch.reward.new_tensor(replay.reward_scaling[1])
-        return batch, torch.from_numpy(goes_on).to(batch.reward).unflatten(-1, shape), scale
+        goes_on = (
+            torch.from_numpy(goes_on).to(batch.reward).unflatten(-1, (self.settings.rollout, -1, members))
+        )
+        return batch, goes_on.movedim(-1, 0)[order], scale
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"memories": None if self.memories is None else self.memories.copy()}

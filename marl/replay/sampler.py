@@ -22,6 +22,9 @@ class Cohort(Protocol):
     @property
     def acting(self) -> Policy: ...
 
+    @property
+    def members(self) -> Sequence[LearnerSettings]: ...
+
 
 class Consumer(Protocol):
     """What a sampler may ask of the population that it serves."""
@@ -31,6 +34,11 @@ class Consumer(Protocol):
 
     @property
     def cohorts(self) -> Sequence[Cohort]: ...
+
+    @property
+    def order(self) -> Sequence[int]:
+        """The members' numbers, as a batch lists them: cohort by cohort."""
+        ...
 
     def errors(self, batch: Batch) -> Tensor: ...
 
@@ -55,6 +63,10 @@ class Sampler:
         self.plan = plan
         replay.absences.one_value = settings.shares_reward
         self.rng = rng
+        # Each member's own, in the batches' order, or None for the replay's. Empty if nobody may have one.
+        self.n_steps: Sequence[int | None] = ()
+        # The step and the count of updates from which `updates_per_step` holds. A fork may move them.
+        self.origin = [plan.start, 0]
 
     @property
     def tables(self) -> dict[str, Table]:
@@ -72,13 +84,23 @@ class Sampler:
     def batches(self, steps: int, updates: int) -> Iterator[Any]:
         """Those now due, given the run's counts. Each is learned from before the next is asked for."""
         assert isinstance(self.settings, OffPolicySettings)
-        every = self.settings.update_every
-        earned = max(0, steps - self.plan.start) // every * every * self.settings.updates_per_step
-        for _ in range(int(earned + 1e-6) - updates):
+        for _ in range(self.due(steps, self.settings.updates_per_step, self.settings.update_every) - updates):
             yield self.sample(steps)
 
+    def due(self, steps: int, rate: float, every: int = 1) -> int:
+        """How many updates the run should have made by now."""
+        first_step, first_update = self.origin
+        return first_update + int(max(0, steps - first_step) // every * every * rate + 1e-6)
+
     def sample(self, steps: int) -> Batch:
-        return self.replay.sample(self.learner.gamma, self.settings.batch_size, self.rng)
+        replay = self.replay
+        gamma = self.learner.gamma
+        if not any(self.n_steps):
+            return replay.sample(gamma, self.settings.batch_size, self.rng)
+        rows = self.rng.integers(
+            replay.oldest, replay.transitions.stop, (len(gamma), self.settings.batch_size)
+        )
+        return member_windows(replay, rows, gamma, self.n_steps)
 
     def reprioritize(self, errors: Tensor | None) -> None:
         """Takes the absolute errors [P, B] of the latest batch, if that had a `weight`."""
@@ -89,9 +111,21 @@ class Sampler:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the rows of `tables`."""
-        return {"replay": self.replay.state_dict(), "noise": self.rng.state_dict()}
+        return {
+            "replay": self.replay.state_dict(),
+            "noise": self.rng.state_dict(),
+            "origin": list(self.origin),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call once `tables` are filled."""
         self.replay.load_state_dict(state["replay"])
         self.rng.load_state_dict(state["noise"])
+        self.origin = list(state.get("origin", self.origin))
+
+
+def member_windows(replay: ReplayBuffer, rows: Tensor, gamma: Tensor, n_steps: Sequence[int | None]) -> Batch:
+    """`ReplayBuffer.batch`, with windows of each member's own length."""
+    if len(set(n_steps)) <= 1:
+        return replay.batch(rows, gamma, n_steps[0] if n_steps else None)
+    return Batch.joined([replay.batch(rows[i : i + 1], gamma[i : i + 1], n) for i, n in enumerate(n_steps)])

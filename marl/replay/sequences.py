@@ -20,6 +20,7 @@ from ..settings import LearnerSettings, ReplaySettings
 from ..settings.learner import OffPolicySettings
 from .batch import Batch
 from .buffer import ReplayBuffer
+from .member_memories import MemberMemories, remembered
 from .priorities import Priorities, mean_over_members
 from .sampler import Consumer, Sampler
 from .table import Column, Table
@@ -49,7 +50,10 @@ class SequenceSampler(Sampler):
         self.length = settings.sequence
         self.stride = settings.stride
         capacity = settings.sequences_in(replay.capacity)
-        memory = (replay.spec.num_agents, learner.cohorts[0].acting.memory_size)
+        shared = settings.lstm and len(learner.gamma) > 1
+        self.memories = MemberMemories(learner, replay) if shared else None
+        size = self.memories.size if self.memories else learner.cohorts[0].acting.memory_size
+        memory = (replay.spec.num_agents, size)
         self.starts = Table(capacity, {"row": Column((), "i8"), "memory": Column(memory, "f4")})
         self.oldest = 0  # the first sequence whose start the replay still holds
         self.drawn = np.zeros(0, np.int64)  # the slots of the latest batch
@@ -68,6 +72,8 @@ class SequenceSampler(Sampler):
         first = self.replay.transitions.stop
         ring = len(self.recent)
         self.replay.add(chunk)
+        if self.memories:
+            memory = self.memories.advance(chunk)
         if chunk.opening is not None:
             self.wait = np.zeros(len(chunk.member), np.int64)
             self.recent = np.stack([memory] * ring)
@@ -133,11 +139,24 @@ class SequenceSampler(Sampler):
         return rows
 
     def _batch(self, slots: np.ndarray) -> Batch:
-        gamma = self.learner.gamma
+        batch = self.cut(slots, self.learner.gamma)
+        return remembered(batch, self.learner.order, len(self.learner.order)) if self.memories else batch
+
+    def copy_memories(self, teacher: int, student: int) -> None:
+        """For a student that has taken the teacher's weights, to which its own memories mean nothing."""
+        assert self.memories is not None
+        self.memories.inherit(teacher, student, self.starts.stop, self.oldest, self.recent)
+
+    def cut(self, slots: np.ndarray, gamma: Tensor) -> Batch:
+        """These sequences for each discount in `gamma`. A population's memories lie end to end."""
         rows = self._rows(slots)
         # Gaps are filled with the last transition, whose window ends where the sequence does.
         filled = np.where(rows < 0, rows.max(0), rows)
-        memory = np.moveaxis(self.starts.columns["memory"][slots], 0, -1)
+        memory = self.starts.columns["memory"][slots]
+        if self.memories:
+            numbers = self.oldest + (slots - self.oldest) % self.starts.capacity
+            memory = self.memories.as_inherited(memory, numbers)
+        memory = np.moveaxis(memory, 0, -1)
         filled, real, memory = (
             torch.from_numpy(x).to(gamma.device) for x in (filled.ravel(), rows.ravel() >= 0, memory)
         )
@@ -156,6 +175,8 @@ class SequenceSampler(Sampler):
             "wait": self.wait.copy(),
             "recent": self.recent.copy(),
         }
+        if self.memories:
+            own["members"] = self.memories.state_dict()
         return super().state_dict() | own | (self.priorities.state_dict() if self.priorities else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -164,6 +185,8 @@ class SequenceSampler(Sampler):
         self.added = state["added"]
         self.wait = state["wait"].copy()
         self.recent = state["recent"].copy()
+        if self.memories:
+            self.memories.load_state_dict(state["members"])
         if self.priorities:
             self.priorities.load_state_dict(state)
 

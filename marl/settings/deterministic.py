@@ -1,6 +1,6 @@
 """The settings of `ddpg`, `td3` and `maddpg`. `docs/deterministic.md` explains each key."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -14,6 +14,7 @@ from .learner import (
     only_for_discrete,
     only_with,
 )
+from .section import Mark
 
 # The boldest of several actors explores this many times more than `noise`, and the most careful as much less.
 ACTOR_SPREAD = 2.0
@@ -24,7 +25,7 @@ class DeterministicSettings(ActorCriticSettings):
     LEARNER = "deterministic.DeterministicActorCritic"
 
     noise: float | str = 0.1
-    noise_type: Literal["gaussian", "ou"] = "gaussian"
+    noise_type: Annotated[Literal["gaussian", "ou"], Mark.COMMON] = "gaussian"
     ou_theta: float = Field(default=0.15, gt=0, le=1)
     target_noise: float = Field(default=0.0, ge=0)
     target_noise_clip: float = Field(default=0.5, gt=0)

@@ -10,8 +10,7 @@ from ..schedules import check_schedule
 from ..user_parts import is_own
 from .section import Mark, Section
 
-# The marks of a number that population-based training may tune, member by member.
-Hyperparameter = Annotated[float, Mark.BY_MEMBER, Mark.TUNABLE, Mark.PERTURBABLE]
+Hyperparameter = Annotated[float, Mark.TUNABLE]
 
 
 def only_with(need: str, met: object, *keys: str) -> dict[str, str]:
@@ -53,24 +52,24 @@ class LearnerSettings(Section):
     LEARNER: ClassVar[str]
     OWN_ALGORITHM: ClassVar[bool] = False  # whether a user's class changes that learner's formulas
 
-    hidden: Annotated[int, Mark.BY_MEMBER, Mark.STRUCTURE] = Field(default=64, ge=1)
-    depth: Annotated[int, Mark.BY_MEMBER, Mark.STRUCTURE] = Field(default=2, ge=1, le=32)
-    layer_norm: Annotated[bool, Mark.BY_MEMBER, Mark.STRUCTURE] = False
-    activation: Annotated[Literal["relu", "leaky_relu"], Mark.STRUCTURE] = "relu"
+    hidden: Annotated[int, Mark.SHAPE, Mark.STRUCTURE] = Field(default=64, ge=1)
+    depth: Annotated[int, Mark.SHAPE, Mark.STRUCTURE] = Field(default=2, ge=1, le=32)
+    layer_norm: Annotated[bool, Mark.SHAPE, Mark.STRUCTURE] = False
+    activation: Annotated[Literal["relu", "leaky_relu"], Mark.SHAPE, Mark.STRUCTURE] = "relu"
     share_weights: Annotated[bool, Mark.STRUCTURE] = False
     encoder: Annotated[Literal["none", "grid", "small", "nature"] | str, Mark.STRUCTURE] = "none"
     network: Annotated[str | None, Mark.STRUCTURE] = None
-    extra_loss: str | None = None
+    extra_loss: Annotated[str | None, Mark.COMMON] = None
     lstm: Annotated[bool, Mark.STRUCTURE] = False
-    sequence: int = Field(default=16, ge=1, le=10_000)
+    sequence: Annotated[int, Mark.COMMON] = Field(default=16, ge=1, le=10_000)
 
     lr: Hyperparameter = Field(default=1e-3, ge=0)
     gamma: Hyperparameter = Field(default=0.99, ge=0, le=1)
-    batch_size: int = Field(default=256, ge=1)
+    batch_size: Annotated[int, Mark.PACE] = Field(default=256, ge=1)
 
     observation_scaling: Annotated[Literal["running", "channels", "none"], Mark.STRUCTURE] = "running"
     observation_clip: float = Field(default=10.0, gt=0)
-    reward_scaling: Literal["robust", "scale", "standardize", "none"] = "scale"
+    reward_scaling: Annotated[Literal["robust", "scale", "standardize", "none"], Mark.COMMON] = "scale"
 
     @field_validator("encoder", "network", "extra_loss", "critic", check_fields=False)
     @classmethod
@@ -83,6 +82,23 @@ class LearnerSettings(Section):
         ours = f"{', '.join(choices)}, or " if choices else ""
         hint = did_you_mean(value, choices) or f"; give {ours}code of your own as file.py:name"
         raise ValueError(f"learner.{info.field_name}: {value!r} is not a choice{hint}")
+
+    @classmethod
+    def member_keys(cls) -> list[str]:
+        """Those in which the members of a population may differ."""
+        common = {*cls.marked(Mark.COMMON), *cls.marked(Mark.STRUCTURE), "base"} - set(cls.marked(Mark.SHAPE))
+        return [key for key in cls.model_fields if key not in common]
+
+    @classmethod
+    def changeable_keys(cls) -> list[str]:
+        """Those of a member that may change during a run."""
+        shapes = cls.marked(Mark.SHAPE)
+        return [key for key in cls.member_keys() if key not in shapes]
+
+    @property
+    def update_rate(self) -> float:
+        """In proportion to the updates that a step earns, between members whose other keys are equal."""
+        raise NotImplementedError
 
     @property
     def slope(self) -> float:
@@ -155,7 +171,11 @@ class LearnerSettings(Section):
         """Raises ValueError if the complete settings do not go together, or do not suit the task."""
 
     def check_population(self, parts: str, loss: str) -> None:
-        """Raises ValueError if there can be no population of these, or none that distils in this way."""
+        """Raises ValueError if a population of these cannot distil in this way."""
+
+    def why_not_distilled(self) -> str | None:
+        """If members can be taught only by a copy."""
+        return None
 
     def replay_bytes(self, spec: Spec, capacity: int) -> int:
         """What this learner stores beside a replay's rows."""
@@ -167,14 +187,18 @@ class LearnerSettings(Section):
 
 class OffPolicySettings(LearnerSettings):
     tau: Hyperparameter = Field(default=0.01, gt=0, le=1)
-    updates_per_step: float = Field(default=0.5, gt=0)
-    update_every: int = Field(default=1, ge=1)
-    bonus: float = Field(default=0.0, ge=0)
-    bonus_lr: float = Field(default=1e-3, gt=0)
+    updates_per_step: Annotated[float, Mark.PACE] = Field(default=0.5, gt=0)
+    update_every: Annotated[int, Mark.COMMON] = Field(default=1, ge=1)
+    bonus: Annotated[float, Mark.COMMON] = Field(default=0.0, ge=0)
+    bonus_lr: Annotated[float, Mark.COMMON] = Field(default=1e-3, gt=0)
 
-    burn_in: int = Field(default=4, ge=0, le=10_000)
-    overlap: float = Field(default=0.5, ge=0, lt=1)
+    burn_in: Annotated[int, Mark.COMMON] = Field(default=4, ge=0, le=10_000)
+    overlap: Annotated[float, Mark.COMMON] = Field(default=0.5, ge=0, lt=1)
     priority_mix: float = Field(default=0.9, ge=0, le=1)
+
+    @property
+    def update_rate(self) -> float:
+        return self.updates_per_step
 
     @property
     def stride(self) -> int:
@@ -203,13 +227,6 @@ class OffPolicySettings(LearnerSettings):
                 f"and num_envs={copies}; give at least {least}"
             )
 
-    def check_population(self, parts: str, loss: str) -> None:
-        if self.lstm:
-            raise ValueError(
-                "population: recurrent learners cannot share a replay, which stores the memory of the one "
-                "that played; give population.size=1, or a learner without an LSTM"
-            )
-
     def replay_bytes(self, spec: Spec, capacity: int) -> int:
         memory = 4 * spec.num_agents * (2 * self.hidden + spec.choices + spec.action_size)
         return self.sequences_in(capacity) * memory if self.lstm else 0
@@ -218,10 +235,10 @@ class OffPolicySettings(LearnerSettings):
 class ActorCriticSettings(OffPolicySettings):
     """For a policy beside one of the critics in `nn/critics.py`."""
 
-    critic_hidden: int | None = Field(default=None, ge=1)
+    critic_hidden: Annotated[int | None, Mark.SHAPE] = Field(default=None, ge=1)
     policy_output_scale: float = Field(default=1.0, ge=0)
     critic: Annotated[Literal["local", "attention", "uniform", "concat"] | str, Mark.STRUCTURE] = "local"
-    heads: Annotated[int, Mark.BY_MEMBER] = Field(default=4, ge=1)
+    heads: Annotated[int, Mark.SHAPE] = Field(default=4, ge=1)
     twin_critics: Annotated[bool, Mark.STRUCTURE] = True
     critic_lr: Annotated[float | None, Mark.TUNABLE] = Field(default=None, ge=0)
     logit_penalty: float = Field(default=0.0, ge=0)

@@ -15,8 +15,8 @@ class OnPolicySettings(LearnerSettings):
 
     critic: Annotated[Literal["local", "central"], Mark.STRUCTURE] = "local"
     critic_lr: Annotated[float | None, Mark.TUNABLE] = Field(default=None, ge=0)
-    rollout: int = Field(default=128, ge=1)
-    epochs: int = Field(default=10, ge=1)
+    rollout: Annotated[int, Mark.COMMON] = Field(default=128, ge=1)
+    epochs: Annotated[int, Mark.PACE] = Field(default=10, ge=1)
     gae_lambda: float = Field(default=0.95, ge=0, le=1)
     ratio_clip: float | None = Field(default=0.2, gt=0)
     standardize_advantages: bool = True
@@ -27,6 +27,10 @@ class OnPolicySettings(LearnerSettings):
     @property
     def uses_state(self) -> bool:
         return self.critic == "central"
+
+    @property
+    def update_rate(self) -> float:
+        return self.epochs
 
     def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         return super().idle(spec, replay) | only_for_box(spec, "initial_std")
@@ -43,11 +47,7 @@ class OnPolicySettings(LearnerSettings):
                 f"replay.n_step: {replay.n_step}, but an on-policy learner looks ahead by "
                 "learner.gae_lambda; set that, and leave replay.n_step out"
             )
-        if replay.capacity < (needed := states_needed(spec, self.rollout, copies)):
-            raise ValueError(
-                f"replay.capacity: {replay.capacity} is too small for learner.rollout={self.rollout} with "
-                f"num_envs={copies}; give at least {needed}"
-            )
+        self.check_capacity(spec, replay, copies)
         if self.ratio_clip is None and self.epochs == 1 and self.batch_size < (rows := self.rollout * copies):
             raise ValueError(
                 f"learner.batch_size: {self.batch_size} is under a rollout, on all of which a2c takes one "
@@ -64,12 +64,24 @@ class OnPolicySettings(LearnerSettings):
                 "give a longer one, or learner.standardize_advantages=false"
             )
 
+    def check_capacity(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
+        """In a population, `check` is given one member's copies, and this is given everybody's too."""
+        if replay.capacity < (needed := states_needed(spec, self.rollout, copies)):
+            raise ValueError(
+                f"replay.capacity: {replay.capacity} is too small for learner.rollout={self.rollout} with "
+                f"num_envs={copies}; give at least {needed}"
+            )
+
+    def why_not_distilled(self) -> str | None:
+        return "an on-policy learner with an LSTM keeps no sequences to distil on" if self.lstm else None
+
     def check_population(self, parts: str, loss: str) -> None:
-        raise ValueError(
-            "population: the members of a population learn from one shared replay, but an on-policy learner "
-            "can learn only from what its present policy has played; leave population out, or give an "
-            "off-policy algo such as sac"
-        )
+        if parts == "critics" or loss == "rlbc":
+            key, value, instead = ("loss", loss, "plain") if loss == "rlbc" else ("parts", parts, "policy")
+            raise ValueError(
+                f"population.transfer.{key}: {value} needs Q values, and an on-policy learner is taught its "
+                f"policy alone; give population.transfer.{key}={instead}"
+            )
 
 
 def states_needed(spec: Spec, rollout: int, copies: int) -> int:

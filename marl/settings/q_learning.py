@@ -19,15 +19,15 @@ class QSettings(OffPolicySettings):
     LEARNER = "q_learning.QLearning"
 
     head: Annotated[Literal["scalar", "c51", "iqn"], Mark.STRUCTURE] = "scalar"
-    atoms: int = Field(default=51, ge=2, le=1000)
-    support: list[float] = [-100.0, 100.0]
-    quantiles: int = Field(default=8, ge=1, le=1000)
+    atoms: Annotated[int, Mark.COMMON] = Field(default=51, ge=2, le=1000)
+    support: Annotated[list[float], Mark.COMMON] = [-100.0, 100.0]
+    quantiles: Annotated[int, Mark.COMMON] = Field(default=8, ge=1, le=1000)
     dueling: Annotated[bool, Mark.STRUCTURE] = False
     noisy: Annotated[bool, Mark.STRUCTURE] = False
     mixer: Annotated[Literal["none", "vdn", "qmix"], Mark.STRUCTURE] = "none"
 
     double: bool = True
-    td_lambda: float = Field(default=0.0, ge=0, le=1)
+    td_lambda: Annotated[float, Mark.COMMON] = Field(default=0.0, ge=0, le=1)
     munchausen: bool = False
     pal: bool = False
     gap_weight: float = Field(default=0.9, ge=0, le=1)
@@ -57,6 +57,11 @@ class QSettings(OffPolicySettings):
         return super().structure | (
             {"atoms": self.atoms, "support": self.support} if self.head == "c51" else {}
         )
+
+    @property
+    def objective(self) -> tuple[float, ...]:
+        gaps = self.gap_weight if self.munchausen or self.pal else 0.0
+        return self.gamma, gaps, self.munchausen_temperature if self.munchausen else 0.0
 
     @property
     def has_stock_layers(self) -> bool:
@@ -131,7 +136,6 @@ class QSettings(OffPolicySettings):
             )
 
     def check_population(self, parts: str, loss: str) -> None:
-        super().check_population(parts, loss)
         if loss == "rlbc":
             raise ValueError(
                 "population.transfer.loss: rlbc needs a policy beside the Q values, and this algo has none; "

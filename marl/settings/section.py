@@ -15,11 +15,12 @@ class Mark(Enum):
     INHERITED = auto()  # a study's later seeds take it from the first, in case a default has changed since
     PATH = auto()  # it names a file or folder, so the word `none` is a name like any other
 
-    # Keys of a learner.
-    BY_MEMBER = auto()  # an entry of `population.members` may set it
-    TUNABLE = auto()  # one `Learner` holds a value for each member, which may change during a run
-    PERTURBABLE = auto()  # `population.transfer.perturb` may name it
+    # Keys of a learner. Without a mark, members may differ in a key, and it may change during a run.
+    TUNABLE = auto()  # members that differ in it still fit in one `Learner`, which holds a value for each
+    SHAPE = auto()  # members may differ in it, but each keeps its own, and cannot then copy the other
     STRUCTURE = auto()  # it decides what a weight means, so `init_from` needs it to be the same
+    COMMON = auto()  # it is one for all members and for good, like a `STRUCTURE` that is no `SHAPE`
+    PACE = auto()  # it says how much is learned, so the batches are cut for the member that wants most
 
 
 class Section(BaseModel):

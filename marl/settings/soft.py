@@ -25,7 +25,7 @@ class SoftSettings(ActorCriticSettings):
     learn_temperature: bool = True
     entropy_target: Hyperparameter = Field(default=-1.0, lt=0.69)
     entropy_share: Hyperparameter = Field(default=0.3, ge=0, lt=1)
-    estimator: Literal["exact", "paper"] = "exact"
+    estimator: Annotated[Literal["exact", "paper"], Mark.COMMON] = "exact"
     other_actions: Literal["replay", "policy"] = "replay"
     observation_scaling: Annotated[Literal["running", "channels", "batch", "none"], Mark.STRUCTURE] = (  # pyright: ignore[reportIncompatibleVariableOverride]
         "running"
@@ -33,7 +33,8 @@ class SoftSettings(ActorCriticSettings):
 
     @property
     def objective(self) -> tuple[float, ...]:
-        return self.gamma, self.entropy_target, self.entropy_share
+        fixed_temperature = 0.0 if self.learn_temperature else self.temperature
+        return self.gamma, self.entropy_target, self.entropy_share, fixed_temperature
 
     def idle(self, spec: Spec, replay: ReplaySettings) -> dict[str, str]:
         keys = "entropy_target", "entropy_share"

@@ -7,7 +7,10 @@ import pytest
 import yaml
 from teams import stated
 
-from covey.populations.settings import Member, PopulationSettings
+from covey.marl.settings import ReplaySettings
+from covey.populations.checks import check_population
+from covey.populations.members import Member
+from covey.populations.settings import PopulationSettings, TeacherSettings
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "populations.md").read_text("utf-8")
 
@@ -40,11 +43,11 @@ def test_a_members_width_and_learning_rate_reach_its_critics_in_proportion():
         ({"selection": {"epsilon": 1.5}}, "epsilon: .* from 0 to 1"),
         ({"transfer": {"method": "distil"}}, "did you mean distill"),
         ({"transfer": {"batches": 0}}, "greater than or equal to 1"),
-        ({"transfer": {"method": "distill", "perturb": ["lr"]}}, "only a copy perturbs"),
+        ({"transfer": {"method": "mutual", "perturb": ["lr"]}}, "does not perturb"),
         ({"transfer": {"parts": "critics", "loss": "rlbc"}}, "trains the policy"),
         ({"transfer": {"parts": "policy", "method": "copy"}}, "always covers both"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused_with_the_reason(section, message):
     with pytest.raises(ValueError, match=message):
-        PopulationSettings(**section).learners(stated())
+        check_population(PopulationSettings(**section), stated(), ReplaySettings(), TeacherSettings(), 0)

@@ -151,7 +151,7 @@ def test_a_copy_takes_all_of_the_teachers_state_and_keeps_its_own_learning_rate(
     population.rows(0)["policy.scaling.mean"].fill_(0.5)
     before = everybody(population)
     assert {"log_temperature", "policy_adam.first0", *CRITIC} < changed(before[0], before[1])
-    transfer.copy(population, 0, 1)
+    population.copy(0, 1)
     assert not changed(before[0], population.rows(1)) and not any(changes(before, population)[::2])
     population.cohorts[0].rng = FixedRng([0, 0, 0])
     population.update(random_batch(SPEC).repeated(3))
@@ -170,17 +170,6 @@ def test_reinitialising_gives_new_weights_level_targets_and_an_empty_adam():
     assert not any(tensor.any() for name, tensor in rows.items() if "adam" in name)
     assert torch.equal(rows["critic.head.weights"], rows["target_critic.head.weights"])
     assert_close(rows["log_temperature"].exp(), torch.full((3, 1), 0.3))
-
-
-def test_a_perturbed_setting_is_the_teachers_times_or_over_the_factor_within_its_range():
-    teacher = stated(lr=0.01, critic_lr=0.1, tau=0.8, gamma=0.9, entropy_target=-2.0, entropy_share=0.6)
-    wanted = {"lr": [0.005, 0.02], "tau": [0.4, 1], "gamma": [0.8, 0.95], "entropy_target": [-4, -1]}
-    wanted["entropy_share"], rng = [0.3, 0.99], np.random.default_rng(0)
-    for key, values in wanted.items():
-        plan = TransferSettings(method="copy", perturb=[key], perturb_factor=2)
-        found = [transfer.perturbed(stated(lr=7.0), teacher, plan, rng) for _ in range(30)]
-        assert sorted({getattr(settings, key) for settings in found}) == pytest.approx(values)
-        assert all(s.critic_lr == pytest.approx(10 * s.lr) if key == "lr" else s.lr == 7 for s in found)
 
 
 def test_extra_updates_are_ordinary_updates_of_everybody():
@@ -215,7 +204,7 @@ def test_an_own_method_can_edit_students_only_and_their_targets_follow():
     for member in range(3):
         for weights in lesson.weights(member).values():
             weights.fill_(2)
-    assert finish(lesson) == 0
+    assert finish(lesson) == (0, [1], [])
     assert changes(before, population) == [set(), POLICY | CRITIC, set()]
     assert (population.rows(1)["target_critic.head.weights"] == 2).all()
 
@@ -225,7 +214,7 @@ def test_an_own_method_can_copy_and_distil_but_not_into_the_teacher_or_another_s
     lesson = lesson_for(population, [1, 2])
     lesson.distill()
     lesson.copy(1)
-    assert finish(lesson) == 4 and not changed(population.rows(0), population.rows(1))
+    assert finish(lesson).updates == 4 and not changed(population.rows(0), population.rows(1))
     with pytest.raises(ValueError, match="member 0 is not one of the students"):
         lesson.distill([0])
     with pytest.raises(ValueError, match="another shape"):

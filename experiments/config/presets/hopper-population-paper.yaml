@@ -35,7 +35,7 @@ learner:
 replay: {capacity: 1e6, start: 10_000, n_step: 1}
 population:
   size: 3
-  score: {source: training, window: 5}
+  score: {source: training, window: 5, episodes: null, reset: false}
   selection:
     rule: uniform
     temperature: 1.0
@@ -58,6 +58,8 @@ population:
     epochs: 5
     batches: replay
     reinitialize: false
+    recover: false
+    audit_after: null
     inherit_returns: false
     evaluate_first: false
 eval: {every: 10_000, episodes: 20, final_episodes: 20}

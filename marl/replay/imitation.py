@@ -1,0 +1,23 @@
+"""Batches for a policy that only imitates its teachers, and so needs nothing but observations."""
+
+from collections.abc import Iterator, Sequence
+
+from ..settings.learner import OffPolicySettings
+from .batch import Batch
+from .buffer import ReplayBuffer
+from .sampler import Sampler
+
+
+class ImitationSampler(Sampler):
+    """Uniform samples of the student's own episodes (Ross et al., 2011), or of each of `others` in turn."""
+
+    others: Sequence[ReplayBuffer] = ()
+
+    def batches(self, steps: int, updates: int) -> Iterator[Batch]:
+        settings = self.settings
+        rate = settings.update_rate
+        if not isinstance(settings, OffPolicySettings):  # each step is still learned from `epochs` times
+            rate /= settings.batch_size
+        replays = self.others or [self.replay]
+        for update in range(updates, self.due(steps, rate)):
+            yield replays[update % len(replays)].sample(self.learner.gamma, settings.batch_size, self.rng)
