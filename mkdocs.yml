@@ -51,6 +51,8 @@ nav:
       - memory.md
       - own-parts.md
       - populations.md
+      - tuning.md
+      - distilling.md
   - Comparing:
       - studies.md
       - reports.md

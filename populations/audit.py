@@ -1,11 +1,10 @@
-"""Measures how far apart the members are, and how well each critic fits, on batches that train nothing."""
+"""Measures how far apart the members are, on one batch that plays no part in training."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..marl.algorithms.imitation import Outputs
-from ..marl.replay.member_memories import remembered
 from ..marl.rng import Rng
 from .material import Material, StoredSequences
 from .peers import SANE_Q, bounded
@@ -31,7 +30,8 @@ class Distances(NamedTuple):
 
 def distances(population: Population, replay: Material, seed: int) -> Distances:
     """The same seed, with the same replay, gives the same batch."""
-    batch = replay.sample(population.gamma[:1], _size(replay), Rng(seed, population.rng.device))
+    size = AUDIT_SEQUENCES if isinstance(replay, StoredSequences) else AUDIT_ROWS
+    batch = replay.sample(population.gamma[:1], size, Rng(seed, population.rng.device))
     outputs = population.outputs(batch)
     divergence = population.cohorts[0].divergence  # the same for every cohort
     members = np.argsort(population.order)
@@ -40,24 +40,3 @@ def distances(population: Population, replay: Material, seed: int) -> Distances:
     kl, q_error = (matrix[members][:, members] for matrix in matrices)
     sound = bounded(outputs.policy, SANE_Q) & bounded(outputs.q, SANE_Q)
     return Distances(kl, q_error, sound.cpu().numpy()[members])
-
-
-def td_errors(population: Population, replay: Material, seed: int) -> np.ndarray | None:
-    """Each member's mean absolute error against its own targets, which needs no teacher to mean something.
-
-    None where there are no Q values, or they are learned only from sequences that `replay` does not hold.
-    """
-    settings = population.settings(0)
-    if not population.cohorts[0].HAS_Q or settings.takes_sequences != isinstance(replay, StoredSequences):
-        return None
-    batch = replay.sample(population.gamma, _size(replay), Rng(seed, population.rng.device))
-    generator = population.rng.generator  # targets draw actions, and training must not notice
-    state = generator.get_state()
-    generator.manual_seed(seed)
-    errors = population.errors(remembered(batch, population.order, population.size))
-    generator.set_state(state)
-    return errors.mean(1).cpu().numpy()[np.argsort(population.order)]
-
-
-def _size(replay: Material) -> int:
-    return AUDIT_SEQUENCES if isinstance(replay, StoredSequences) else AUDIT_ROWS

@@ -10,7 +10,7 @@ import numpy as np
 from ..marl.replay.buffer import ReplayBuffer
 from ..marl.rng import Rng, derive_seed
 from . import transfer
-from .audit import Distances, distances, td_errors
+from .audit import Distances, distances
 from .lesson import Lesson, Means, Outcome, finish
 from .material import Material
 from .pairing import Class, Pairing, as_event
@@ -25,7 +25,7 @@ Event = dict[str, Any]
 Evaluate = Callable[[Sequence[int]], np.ndarray]
 Method = Callable[[Lesson], object]
 
-# A student with new weights is warned of if its lesson leaves its TD error this many times larger.
+# A student with new weights is warned of if its lesson leaves its Q error this many times larger.
 WRECKED = 10
 
 
@@ -80,7 +80,7 @@ class Teaching:
         for group in classes:
             event: Event = {"event": "transfer", "step": step, "method": plan.method, **as_event(group, plan)}
             event |= {"scores": scores.tolist(), "probabilities": chances.tolist()}
-            event |= self._audit(step, measured, healthy, group, "before")
+            event |= self._audit(measured, healthy, group, "before")
             began = time.process_time()
             outcome = self._teach(group, scores, step)
             self.updates += outcome.updates
@@ -90,7 +90,7 @@ class Teaching:
             if outcome.retuned:
                 event["settings"] = [self.population.values(each, outcome.retuned) for each in group.students]
             measured = self.distances(step)
-            events.append(event | self._audit(step, measured, healthy, group, "after"))
+            events.append(event | self._audit(measured, healthy, group, "after"))
             self._warn_if_wrecked(events[-1])
             if plan.audit_after:
                 self.follow_ups.append({"step": step, **group._asdict()})
@@ -109,7 +109,7 @@ class Teaching:
             "transfer_step": waiting["step"],
             **as_event(group, self.plan),
         }
-        return event | self._audit(step, self.distances(step), healthy, group, "later")
+        return event | self._audit(self.distances(step), healthy, group, "later")
 
     def revive(self, member: int, step: int, healthy: np.ndarray) -> Event:
         """Starts a diverged member afresh, taught by the best one, or by any while none has a score."""
@@ -194,29 +194,26 @@ class Teaching:
             key: x if self.population.allows(teacher, key, x) else values[key] for key, x in changed.items()
         }
 
-    def _audit(self, step: int, measured: Distances, healthy: np.ndarray, group: Class, when: str) -> Event:
+    def _audit(self, measured: Distances, healthy: np.ndarray, group: Class, when: str) -> Event:
         teachers, students = group
         audit: Event = {f"diversity_{when}": measured.diversity(healthy)}
         if teachers:
             audit[f"kl_{when}"] = measured.kl[teachers][:, students].mean(0).tolist()
         if teachers and self.population.cohorts[0].HAS_Q:
             audit[f"q_error_{when}"] = measured.q_error[teachers][:, students].mean(0).tolist()
-        errors = td_errors(self.population, self.replay, derive_seed(self.seed, "audit", step))
-        if errors is not None:
-            audit[f"td_error_{when}"] = errors[students].tolist()
         if self.plan.audit_returns:
             audit[f"return_{when}"] = self.evaluate(students).tolist()
         return audit
 
     def _warn_if_wrecked(self, event: Event) -> None:
-        if not (self.plan.reinitialize and self.plan.has_teacher and "td_error_after" in event):
+        if not (self.plan.reinitialize and "q_error_after" in event):
             return
-        errors = zip(event["students"], event["td_error_before"], event["td_error_after"], strict=True)
+        errors = zip(event["students"], event["q_error_before"], event["q_error_after"], strict=True)
         for student, before, after in errors:
             if after > WRECKED * before:
                 more = "more epochs" if self.plan.recover else "population.transfer.recover=true"
                 logging.getLogger("covey").warning(
-                    f"population.transfer.reinitialize: at step {event['step']:,} it raised the TD error of "
+                    f"population.transfer.reinitialize: at step {event['step']:,} it raised the Q error of "
                     f"member {student} from {before:.3g} to {after:.3g}; give {more}"
                 )
 

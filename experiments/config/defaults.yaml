@@ -161,8 +161,8 @@ screen, soft or deterministic, not team:
 
 not population.score.source, not population.transfer.method=extra_updates, not population.transfer.method=reset:
   population.transfer.evaluate_first: true
-population.transfer.reinitialize:
-  population.transfer.audit_after: 1000
+population.transfer.reinitialize:  # its harm shows only after some updates
+  population.transfer: {audit_after: 1000, audit_returns: true}
 population.transfer.method=reset:
   population.transfer.students: in_turn
 on_policy, learner.lstm:

@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import softmax
 from teams import TEAMS, changed, copied, filled_replay, random_batch, stated
 
 from covey.envs.errors import RunError
 from covey.marl.acting.collection import Chunk, Episodes
-from covey.populations.controller import Controller
+from covey.populations.controller import Controller, OwnParts
+from covey.populations.pairing import Pairing
 from covey.populations.population import Population
-from covey.populations.settings import PopulationSettings
+from covey.populations.settings import PopulationSettings, TransferSettings
 
 SPEC = TEAMS["mixed"]
 RAW = {"rule": "softmax", "standardize": False, "floor": 0.0, "temperature": 1.0}
@@ -18,11 +21,11 @@ PLAN = {"method": "copy", "trigger": "fixed", "every": 10, "teacher": "best", "l
 PLAN |= {"epochs": 1, "batches": 2, "batch_size": 8}
 
 
-def controller_of(members=({}, {}, {}), start=0, selection=RAW, evaluated=(), **plan):
-    score = {"source": "training", "window": 1}
+def controller_of(members=({}, {}, {}), start=0, selection=RAW, evaluated=(), score=None, own=None, **plan):
+    score = {"source": "training", "window": 1} | (score or {})
     settings = PopulationSettings(members=members, score=score, selection=selection, transfer=PLAN | plan)
     population, evaluated = Population(SPEC, settings.learners(stated()), 0), np.array(evaluated, float)
-    return Controller(population, filled_replay(SPEC), settings, start, 0, lambda who: evaluated[who])
+    return Controller(population, filled_replay(SPEC), settings, start, 0, lambda who: evaluated[who], own)
 
 
 def advance(controller, scores=None, copies=10, length=1):
@@ -123,6 +126,124 @@ def test_evaluating_first_overrules_the_training_returns():
 def test_students_inherit_the_teachers_returns_on_request(inherit, wanted):
     advance(controller := controller_of(inherit_returns=inherit), {0: 1, 1: 5})
     np.testing.assert_equal(controller.scores.values(), wanted)
+
+
+def test_only_the_students_that_an_own_method_has_taught_inherit_the_teachers_returns():
+    def method(lesson):
+        lesson.copy(0)
+        lesson.weights(2)
+        lesson.retune(2, lr=lesson.settings(1)["lr"] / 2)
+
+    controller = controller_of(method="mine:method", own=OwnParts(method=method), inherit_returns=True)
+    (event,) = advance(controller, {0: 1, 1: 5, 2: 2})
+    assert controller.scores.values().tolist() == [5, 5, 2] and controller.last_teacher.tolist() == [
+        1,
+        -1,
+        -1,
+    ]
+    assert (event["taught"], event["settings"]) == ([0], [{"lr": 0.01}, {"lr": 0.005}])
+
+
+def test_after_a_transfer_only_later_episodes_count_and_none_that_a_student_began_before_it():
+    controller = controller_of(score={"reset": True, "window": 5}, every=30)
+    advance(controller, {0: 9, 1: 1, 2: 1}, copies=30)
+    assert np.isnan(controller.scores.values()).all()
+    advance(controller, {0: 3, 1: 7}, length=2)
+    advance(controller, {2: 4}, length=2)
+    np.testing.assert_equal(controller.scores.values(), [3, np.nan, 4])
+
+
+def test_a_transfer_voids_the_evaluations_of_its_students_alone():
+    score = {"source": "evaluation", "reset": True}
+    controller = controller_of(score=score, evaluate_first=True, evaluated=[1, 5, 2], students="worst")
+    advance(controller)
+    np.testing.assert_equal(controller.scores.values(), [np.nan, 5, 2])
+
+
+def test_each_transfer_has_new_episodes_and_as_many_as_its_interval_affords():
+    controller = controller_of(score={"episodes": "auto"}, every=1000)
+    first = controller.trial(10)
+    advance(controller, {0: 1}, length=100)
+    assert (first.episodes, controller.trial(10).episodes, controller.trial(3).episodes) == (1, 5, 3)
+    assert len({first.purpose, controller.trial(10).purpose, "ranking"}) == 3
+
+
+@given(st.lists(st.integers(0, 5), min_size=2, max_size=12), st.floats(0.05, 0.5))
+def test_the_worst_learn_from_better_members_among_the_best(scores, share):
+    scores, everybody = np.array(scores, float), np.ones(len(scores), bool)
+    pairing = Pairing(TransferSettings(students="worst", share=share), np.random.default_rng(0))
+    classes = pairing.classes(scores, everybody, everybody)
+    if not np.ptp(scores):
+        assert classes == "no member is behind"
+        return
+    count, ordered = max(1, int(share * len(scores))), np.sort(scores)
+    students = [student for group in classes for student in group.students]
+    assert len(set(students)) == len(students) == min(count, (scores < scores.max()).sum())
+    for (teacher,), own in classes:
+        assert (
+            scores[own].max() < scores[teacher] >= ordered[-count] and scores[own].max() <= ordered[count - 1]
+        )
+
+
+def test_students_in_turn_learn_from_the_best_of_the_others():
+    controller = controller_of(students="in_turn")
+    events = [advance(controller, {0: 1, 1: 3, 2: 2})[0] for _ in range(4)]
+    assert [(event["teacher"], *event["students"]) for event in events] == [(1, 0), (2, 1), (1, 2), (1, 0)]
+
+
+def test_a_reset_renews_one_member_at_a_time_which_then_counts_as_the_worst():
+    controller = controller_of(method="reset", students="in_turn")
+    for member, scores in enumerate([[2, 3, 2], [2, 2, 2]]):
+        before = [copied(controller.population.rows(each)) for each in range(3)]
+        (event,) = advance(controller, None if member else {0: 9, 1: 3, 2: 2})
+        assert [bool(changed(rows, controller.population.rows(i))) for i, rows in enumerate(before)] == [
+            i == member for i in range(3)
+        ]
+        assert event["teacher"] is None and controller.scores.values().tolist() == scores
+
+
+def test_an_ensemble_teaches_every_member_and_they_end_closer_together():
+    controller = controller_of(method="distill", teacher="ensemble", batches=15, lr=0.01)
+    (event,) = advance(controller, {0: 1, 1: 3, 2: 2})
+    assert (event["teacher"], event["teachers"], event["students"]) == (None, [1, 2, 0], [0, 1, 2])
+    assert event["diversity_after"] < 0.5 * event["diversity_before"]
+
+
+def test_a_transfer_is_audited_again_later():
+    controller = controller_of(every=100, audit_after=15, audit_returns=True, evaluated=[4, 5, 6])
+    (transfer,) = advance(controller, {0: 1}, copies=100)
+    controller.population.update(random_batch(SPEC, 3))
+    assert advance(controller) == []
+    (later,) = advance(controller)
+    assert (later["event"], later["step"], later["transfer_step"]) == ("audit", 120, 100)
+    assert max(transfer["kl_after"]) == 0 < min(later["kl_later"]) and later["return_later"] == [5, 6]
+    assert advance(controller) == []
+
+
+def test_a_lasting_pull_is_mutual_learning_from_the_teacher_alone_and_fades():
+    pulled, mutual, plain = (
+        controller_of([{}] * 2, every=100, pull=pull, pull_steps=40) for pull in (2, 0, 0)
+    )
+    for controller in pulled, mutual, plain:
+        advance(controller, {1: 1}, copies=100)
+        controller.population.rows(0)["policy.network.weights"].mul_(0.5)
+        controller.population.rows(0)["critic.head.weights"].mul_(0.5)
+        advance(controller, copies=20)  # by now the pull is 1, as that of a peer is
+    mutual.population.set_pull(1 - np.stack([np.eye(2)] * 2))
+    for controller in pulled, mutual, plain:
+        controller.population.update(random_batch(SPEC, 2))
+    assert not changed(pulled.population.rows(0), mutual.population.rows(0))
+    assert changed(pulled.population.rows(0), plain.population.rows(0))
+    assert not changed(pulled.population.rows(1), plain.population.rows(1))
+    advance(pulled, copies=20)
+    assert pulled.population.peers.on(random_batch(SPEC, 2), None) is None
+
+
+def test_a_reinitialised_student_that_is_left_far_from_its_teacher_is_warned_of(caplog):
+    controller = controller_of([{}] * 2, method="distill", reinitialize=True)
+    controller.population.copy(0, 1)
+    advance(controller, {0: 1})
+    assert "raised the Q error of member 1" in caplog.text and "recover=true" in caplog.text
 
 
 @pytest.mark.parametrize("reinitialize", [False, True])

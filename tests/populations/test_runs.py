@@ -11,6 +11,8 @@ from teams import STATED
 
 from covey.envs.errors import InputError, RunError
 from covey.experiments import load, resume, train
+from covey.experiments.config.resolving import resolve
+from covey.experiments.config.schema import make_config
 from covey.experiments.storage.logs import read_rows
 
 pytestmark = pytest.mark.slow
@@ -86,7 +88,7 @@ def test_every_transfer_is_audited_and_every_cost_is_counted_over_all_members(tm
     audits = events(result)
     assert [audit["step"] for audit in audits] == [296, 496]
     for audit in audits:
-        assert set(audit) - {"event", "step"} == listed_audit_fields() - {"settings"}
+        assert set(audit) - {"event", "step"} == listed_audit_fields() - {"settings", "teachers", "taught"}
         assert audit["scores"][audit["teacher"]] == max(audit["scores"])
         assert audit["return_before"] == [audit["scores"][student] for student in audit["students"]]
         assert audit["probabilities"] == pytest.approx([1 / 3] * 3) and audit["updates"] == 2 * 2 * 5
@@ -148,6 +150,13 @@ def test_a_diverging_member_is_revived_while_the_others_go_on(tmp_path, method, 
 def test_a_run_fails_once_no_healthy_member_is_left(tmp_path):
     with pytest.raises(RunError, match="the last healthy one"):
         run(tmp_path, [{"lr": 1e30}, {"lr": 1e30}])
+
+
+def test_an_own_method_that_would_never_be_called_is_pointed_out(caplog):
+    resolve(
+        make_config(None, {"env": "Pendulum-v1", "population": {"transfer": {"method": "builtins:repr"}}})
+    )
+    assert "builtins:repr is never called with one member" in caplog.text
 
 
 def test_a_copy_between_shapes_is_refused_before_the_run_exists(tmp_path):

@@ -7,7 +7,9 @@ import pytest
 import yaml
 from teams import stated
 
-from covey.marl.settings import ReplaySettings
+from covey.experiments.config.resolving import resolve
+from covey.experiments.config.schema import make_config
+from covey.marl.settings import FAMILIES, ReplaySettings
 from covey.populations.checks import check_population
 from covey.populations.members import Member
 from covey.populations.settings import PopulationSettings, TeacherSettings
@@ -17,11 +19,15 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "populations.md").read_text("utf-
 
 def test_the_manual_lists_every_key_with_its_default():
     defaults = {}
-    for key, value in PopulationSettings().model_dump().items():
-        defaults |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+    new = resolve(make_config(None, {"env": "Pendulum-v1"})).population.model_dump() | {"size": None}
+    for key, value in new.items():
+        defaults |= (
+            {f"{key}.{k}": v for k, v in value.items()} if value and isinstance(value, dict) else {key: value}
+        )
     listed = re.findall(r"^\| `population\.([\w.]+)` \| `(.*?)` \|", MANUAL, re.MULTILINE)
     assert {key: yaml.safe_load(value) for key, value in listed} == defaults
-    assert [key for key in Member.model_fields if f"`{key}`" not in MANUAL] == []
+    common = {key for family in FAMILIES.values() for key in family.model_fields} - set(Member.model_fields)
+    assert set(re.findall(r"`(\w+)`", MANUAL.partition("| Common to all |")[2].partition("\n")[0])) == common
 
 
 def test_a_members_width_and_learning_rate_reach_its_critics_in_proportion():
@@ -45,6 +51,8 @@ def test_a_members_width_and_learning_rate_reach_its_critics_in_proportion():
         ({"transfer": {"batches": 0}}, "greater than or equal to 1"),
         ({"transfer": {"method": "mutual", "perturb": ["lr"]}}, "does not perturb"),
         ({"transfer": {"parts": "critics", "loss": "rlbc"}}, "trains the policy"),
+        ({"transfer": {"teacher": "ensemble", "method": "copy"}}, "can only be distilled"),
+        ({"transfer": {"pull": 1, "method": "none"}}, "no teacher to pull towards"),
         ({"transfer": {"parts": "policy", "method": "copy"}}, "always covers both"),
     ],
 )

@@ -122,6 +122,45 @@ def test_students_taught_together_learn_as_each_would_alone():
     assert_close(everybody(together), everybody(apart))
 
 
+def test_an_ensemble_teaches_the_mean_of_its_q_values_and_of_its_probabilities():
+    spec = TEAMS["discrete"]
+    population = trained(
+        {"policy_output_scale": 9.0}, {"policy_output_scale": 9.0}, {"hidden": 32}, spec=spec
+    )
+    replay = filled_replay(spec, rows=4)
+    batch = replay.batch(torch.arange(4)[None], population.gamma[:1])
+
+    def shown():
+        policy, q = population.outputs(batch)
+        weight = batch.present[0, :, None] * batch.mask[0]
+        return policy.masked_fill(~batch.mask, -1e9).softmax(-2) * weight, q * weight
+
+    before = shown()
+    transfer.distill(population, [0, 1], [2], replay, budget(batches=150, batch_size=4), RowsInOrder([]))
+    for then, now in zip(before, shown(), strict=True):
+        assert (now[2] - then[:2].mean(0)).abs().max() < 0.05 * (then[0] - then[1]).abs().max()
+
+
+@pytest.mark.parametrize(("gamma", "source"), [(0.9, 0), (0.5, 1)])
+def test_a_reinitialised_critic_relearns_its_teachers_values_or_if_those_differ_in_meaning_its_own(
+    gamma, source
+):
+    population, replay = trained({}, {"gamma": gamma}), filled_replay(SPEC, rows=8)
+    batch = replay.batch(torch.arange(8)[None], population.gamma[:1])
+    before = population.outputs(batch)
+
+    def error_from(member):
+        now, then = population.outputs(batch), before._make(x[member] for x in before)
+        return population.cohorts[0].divergence(batch, then, now)[1][1]
+
+    former = {1: transfer.reinitialize(population, 1, np.random.default_rng(0), keep_temperature=True)}
+    assert torch.equal(population.rows(1)["log_temperature"], former[1]["log_temperature"])
+    updates = transfer.distill(
+        population, 0, [1], replay, budget(batches=10, batch_size=8), RowsInOrder([]), former
+    )
+    assert 10 < updates <= 100 and error_from(source) < 0.1 * error_from(1 - source)
+
+
 def rows_drawn(replay, settings):
     drawn = transfer.batches(replay, torch.ones(1), settings, Rng(0))
     return [batch.obs[0, 0, 0].tolist() for batch in drawn]
@@ -207,6 +246,28 @@ def test_an_own_method_can_edit_students_only_and_their_targets_follow():
     assert finish(lesson) == (0, [1], [])
     assert changes(before, population) == [set(), POLICY | CRITIC, set()]
     assert (population.rows(1)["target_critic.head.weights"] == 2).all()
+
+
+def test_targets_follow_only_the_networks_that_an_own_method_has_changed():
+    population = trained({}, {}, {}, **PAPER)
+    before, lesson = everybody(population), lesson_for(population, [1, 2])
+    lesson.weights(1)
+    lesson.weights(2)["policy.network.weights"].mul_(2)
+    assert finish(lesson).taught == [2]
+    assert changes(before, population) == [set(), set(), POLICY | {"target_policy.network.weights"}]
+
+
+def test_an_own_method_can_draw_rows_of_the_replay_and_retune_students_only():
+    population = trained({}, {})
+    lesson = lesson_for(population, [1])
+    batch, stored = lesson.batch(5), filled_replay(SPEC).rows
+    rows = batch.rewards.amax(1).long()  # each row's reward is its number
+    assert_close(batch.observations, torch.tensor(stored.obs[rows]))
+    assert_close(batch.actions, torch.tensor(stored.action[rows]))
+    lesson.retune(1, gamma=np.float64(0.5), n_step=3)
+    assert population.gamma.tolist() == pytest.approx([0.9, 0.5]) and lesson.settings(1)["n_step"] == 3
+    with pytest.raises(ValueError, match="not one of the students"):
+        lesson.retune(0, lr=1)
 
 
 def test_an_own_method_can_copy_and_distil_but_not_into_the_teacher_or_another_shape():

@@ -59,6 +59,7 @@ population:
     batches: replay
     reinitialize: false
     recover: false
+    audit_returns: false
     audit_after: null
     inherit_returns: false
     evaluate_first: false
