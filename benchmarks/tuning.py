@@ -237,3 +237,5 @@ if __name__ == "__main__":
         main(sys.argv[1:])
     except (InputError, RunError) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
