@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, get_args
 
-from pydantic import Field, create_model, model_validator
+import numpy as np
+from pydantic import Field, ValidationError, create_model, model_validator
 from pydantic.fields import FieldInfo
 
 from ..envs.errors import did_you_mean
@@ -94,3 +95,31 @@ class Variety(NamedTuple):
     def needs_own_cohorts(self, learner: LearnerSettings) -> bool:
         """Whether a key will change of which a `Learner` holds only one value."""
         return bool(set(self.changing) - {N_STEP, *learner.marked(Mark.TUNABLE)})
+
+    def changed(self, old: LearnerSettings, values: Mapping[str, Any]) -> LearnerSettings:
+        """A member's settings with other `values` in mid-run. Raises ValueError if it cannot have them."""
+        free = [*old.marked(Mark.TUNABLE), *self.changing]
+        if has_own_windows(old):
+            free.append(N_STEP)
+        if fixed := [key for key in values if key not in free]:
+            raise ValueError(
+                f"{fixed[0]} cannot change in this run, where {', '.join(dict.fromkeys(free))} can; to "
+                "change another that is not a network's shape, name it in population.search"
+            )
+        own = {key: x.item() if isinstance(x, np.generic) else x for key, x in values.items()}
+        try:
+            Member(n_step=own.pop(N_STEP, None))
+            new = with_values(old, own)
+        except ValidationError as refusal:
+            raise ValueError(f"{dict(values)} does not fit: {refusal.errors()[0]['msg']}") from None
+        for key in new.marked(Mark.PACE) if self.fastest else ():
+            if getattr(new, key) > (most := getattr(self.fastest, key)):
+                raise ValueError(f"{key} cannot rise above {most}, where its range ends")
+        return new
+
+    def allows(self, old: LearnerSettings, key: str, value: Any) -> bool:
+        try:
+            self.changed(old, {key: value})
+        except ValueError:
+            return False
+        return True

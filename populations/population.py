@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from ..envs.spaces.spec import Spec
@@ -27,7 +26,7 @@ from ..marl.rng import Rng, derive_seed
 from ..marl.schedules import value_at
 from ..marl.settings import LearnerSettings, Mark, restored
 from ..marl.stacking.stack import is_user_buffer
-from .members import EXPLORATION, N_STEP, Member, Variety, has_own_windows, with_values
+from .members import EXPLORATION, N_STEP, Variety
 from .pacing import Pacing
 from .peers import PeerWeights
 from .settings import TeacherSettings
@@ -148,42 +147,12 @@ class Population:
         values = self.settings(member).model_dump() | {N_STEP: self.n_step(member)}
         return values if keys is None else {key: values[key] for key in keys}
 
-    def allows(self, member: int, key: str, value: Any) -> bool:
-        try:
-            self._changed(member, {key: value})
-        except ValueError:
-            return False
-        return True
-
     def change(self, member: int, values: Mapping[str, Any]) -> None:
         """Raises ValueError, and changes nothing, if a key cannot change or a value is out of range."""
-        settings, n_step = self._changed(member, values)
-        self.n_steps[self.order.index(member)] = n_step
+        settings = self.variety.changed(self.settings(member), values)
+        if N_STEP in values:
+            self.n_steps[self.order.index(member)] = values[N_STEP] and int(values[N_STEP])
         self.retune(member, settings)
-
-    def _changed(self, member: int, values: Mapping[str, Any]) -> tuple[LearnerSettings, int | None]:
-        old = self.settings(member)
-        free = [
-            *old.marked(Mark.TUNABLE),
-            *self.variety.changing,
-            *([N_STEP] if has_own_windows(old) else []),
-        ]
-        if fixed := [key for key in values if key not in free]:
-            raise ValueError(
-                f"{fixed[0]} cannot change in this run, where {', '.join(dict.fromkeys(free))} can; to "
-                "change another that is not a network's shape, name it in population.search"
-            )
-        own = {key: x.item() if isinstance(x, np.generic) else x for key, x in values.items()}
-        try:
-            n_step = Member(n_step=own.pop(N_STEP, self.n_step(member))).n_step
-            new = with_values(old, own)
-        except ValidationError as refusal:
-            error = refusal.errors()[0]
-            raise ValueError(f"{dict(values)} does not suit member {member}: {error['msg']}") from None
-        for key in new.marked(Mark.PACE) if self.pacing else ():
-            if getattr(new, key) > (most := getattr(self.variety.fastest, key)):
-                raise ValueError(f"{key} cannot rise above {most}, where its range ends")
-        return new, n_step
 
     @stock_defaults()
     def retune(self, member: int, settings: LearnerSettings) -> None:

@@ -60,6 +60,8 @@ class Range(Sparse):
         if self.choice:
             place = self.choice.index(value) + direction if value in self.choice else 0
             return self.choice[min(max(place, 0), len(self.choice) - 1)]
+        if isinstance(value, str):  # a listed member's schedule, which has no neighbours in a range
+            return value
         whole = isinstance(value, int)
         if self.log or (key in DISCOUNTS and value < 1):
             return self._held(_scaled(key, value, factor), whole)

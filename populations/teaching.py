@@ -9,6 +9,7 @@ import numpy as np
 
 from ..marl.replay.buffer import ReplayBuffer
 from ..marl.rng import Rng, derive_seed
+from ..marl.settings import LearnerSettings
 from . import transfer
 from .audit import Distances, distances
 from .lesson import Lesson, Means, Outcome, finish
@@ -134,7 +135,8 @@ class Teaching:
         self.last_teacher[member] = teacher
         event = {"event": "revived", "step": step, "member": member, "teacher": teacher}
         if self.search and self.changing:  # its own have had their chance
-            population.change(member, self._perturbed(teacher))
+            inherited = population.values(teacher, self.changing)
+            population.change(member, self._perturbed(population.settings(teacher), inherited))
             event["settings"] = population.values(member, self.changing)
         return event
 
@@ -151,7 +153,7 @@ class Teaching:
             for student in students:
                 rows = transfer.reinitialize(population, student, self.choices, keep_temperature=recovers)
                 if recovers:
-                    former[student] = rows if all(x.isfinite().all() for x in rows.values()) else None
+                    former[student] = rows
             self.scores.outdate(students, step)
         if not teachers:
             self.scores.demote(students, scores)
@@ -184,15 +186,14 @@ class Teaching:
                 distilled.append(student)
         updates = transfer.distill(population, teachers, distilled, self.replay, self.plan, self.rng, former)
         for student in students:
-            population.change(student, self._perturbed(teachers[0], inherited))
+            population.change(student, self._perturbed(population.settings(teachers[0]), inherited))
         return Outcome(updates, students, self.changing)
 
-    def _perturbed(self, teacher: int, values: dict[str, Any] | None = None) -> dict[str, Any]:
-        values = values or self.population.values(teacher, self.changing)
+    def _perturbed(self, teacher: LearnerSettings, values: dict[str, Any]) -> dict[str, Any]:
+        """A value that would leave what its key allows stays the teacher's."""
         changed = perturbed(values, self.search, self.plan.perturb_factor, self.plan.redraw, self.choices)
-        return {
-            key: x if self.population.allows(teacher, key, x) else values[key] for key, x in changed.items()
-        }
+        allows = self.population.variety.allows
+        return {key: value if allows(teacher, key, value) else values[key] for key, value in changed.items()}
 
     def _audit(self, measured: Distances, healthy: np.ndarray, group: Class, when: str) -> Event:
         teachers, students = group

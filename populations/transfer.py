@@ -17,6 +17,7 @@ from ..marl.replay.buffer import ReplayBuffer
 from ..marl.replay.member_memories import remembered
 from ..marl.replay.sampler import member_windows
 from ..marl.rng import Rng
+from ..marl.stacking.stack import is_user_buffer
 from .material import Material
 from .population import Population
 from .settings import TransferSettings
@@ -177,11 +178,13 @@ def _imitation_step(
 
 def reinitialize(
     population: Population, member: int, rng: np.random.Generator, *, keep_temperature: bool = False
-) -> dict[str, Tensor]:
-    """Returns the member's state from before."""
+) -> dict[str, Tensor] | None:
+    """Returns the member's state from before, if that was finite."""
     cohort, row = population.place(member)
     former = {name: tensor.clone() for name, tensor in cohort.rows(row).items()}
     cohort.initialise(row, int(rng.integers(2**63)))
+    if not all(is_user_buffer(name) or tensor.isfinite().all() for name, tensor in former.items()):
+        return None
     if keep_temperature:
         take_temperature(population, member, former)
     return former

@@ -43,7 +43,11 @@ def idle_keys(config: Config, spec: Spec, compiled: bool) -> dict[str, str]:
     defaults = _defaults(config, spec, compiled)
     whole = completed(config, spec, compiled)
     needs = {"learner": whole.learner.idle(spec, whole.replay), "replay": whole.replay.idle()}
-    idle = {}
+    idle = {
+        f"population.search.{key}": need
+        for key, need in needs["learner"].items()
+        if key in whole.population.search
+    }
     for name in needs:
         section = getattr(whole, name)
         for key, need in needs[name].items():

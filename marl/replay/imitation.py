@@ -9,7 +9,7 @@ from .sampler import Sampler
 
 
 class ImitationSampler(Sampler):
-    """Uniform samples of the student's own episodes (Ross et al., 2011), or of each of `others` in turn."""
+    """Uniform samples of the student's own episodes, as in DAgger, or of each of `others` in turn."""
 
     others: Sequence[ReplayBuffer] = ()
 

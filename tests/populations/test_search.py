@@ -204,6 +204,12 @@ def test_a_search_that_cannot_work_is_refused_with_the_reason(words, message):
         resolve(make_config(None, parse_overrides(["env=Pendulum-v1", *size, *words])))
 
 
+def test_a_searched_key_that_has_no_effect_is_pointed_out(caplog):
+    words = ["env=CartPole-v1", "population.size=2", "population.search.entropy_target={uniform: [-2, 0]}"]
+    resolve(make_config(None, parse_overrides(words)))
+    assert "population.search.entropy_target has no effect without an agent with Box actions" in caplog.text
+
+
 SEARCH = {
     "learner.lr": {"log": [1e-4, 1e-2]},
     "replay.n_step": {"uniform": [1, 4]},

@@ -49,6 +49,23 @@ RUNS = {
             "transfer": {"method": "copy", "every": 34, "perturb": ["lr", "tau", "gamma"]},
         },
     },
+    # Its members differ in pace and in n_step, and one has taken another's settings.
+    "sac-search": {
+        "env": "Pendulum-v1",
+        "wrappers": {"time_limit": 7},
+        "learner": SMALL,
+        "population": {
+            "size": 2,
+            "search": {"n_step": {"uniform": [1, 3]}, "updates_per_step": {"log": [0.2, 0.5]}},
+            "transfer": {"every": 34},
+        },
+    },
+    "r2d2-copies": {
+        "env": "CartPole-v1",
+        "algo": "r2d2",
+        "learner": SMALL | {"sequence": 4},
+        "population": {"size": 2, "transfer": {"method": "copy", "every": 34}},
+    },
     "maac": {**PAIR, "algo": "maac", "learner": SMALL | {"heads": 2}},
     "rainbow-bonus": {"env": "CartPole-v1", "algo": "rainbow", "learner": SMALL | {"atoms": 5, "bonus": 0.1}},
     "r2d2-iqn": {"env": "CartPole-v1", "algo": "r2d2", "learner": SMALL | {"head": "iqn", "sequence": 4}},
