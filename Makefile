@@ -32,7 +32,7 @@ docs: .venv/dev.stamp
 	$(BIN)/python -m mkdocs build
 	@echo "The manual is in build/site/index.html"
 
-bench: .venv/bench.stamp .venv-torch-peers/stamp .venv-jax-peers/stamp
+bench: .venv/bench.stamp .venv-torch-peers/stamp .venv-jax-peers/stamp .venv-sbx-peers/stamp .venv-rltools-peers/stamp
 	$(BIN)/python benchmarks/run.py
 
 gpu-check: .venv/gpu-check.stamp

@@ -3,7 +3,8 @@
 import importlib
 import sys
 
-PARTS = ["scores", "updates", "environments", "twins", "batched", "length", "memory", "reports", "actors"]
+PARTS = ["scores", "loops", "updates", "environments", "twins", "batched"]
+PARTS += ["length", "memory", "reports", "actors"]
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS

@@ -15,14 +15,22 @@ Work = Callable[[], object]
 HERE = Path(__file__).resolve().parent
 
 
-def seconds(*works: Work, rounds: int = 15) -> list[float]:
+_peers_seconds = 0.0
+
+
+def cpu_time() -> float:
+    """Of this process and of the peers' work."""
+    return time.process_time() + _peers_seconds
+
+
+def seconds(*works: Work, rounds: int = 15, clock: Callable[[], float] = cpu_time) -> list[float]:
     """Each work's median time. They take turns, so that a busy moment does not fall on one alone."""
     times = np.zeros((rounds + 1, len(works)))
     for row in times:
         for column, work in enumerate(works):
-            start = time.perf_counter()
+            start = clock()
             work()
-            row[column] = time.perf_counter() - start
+            row[column] = clock() - start
     return np.median(times[1:], axis=0).tolist()  # the first round compiles and warms up
 
 
@@ -38,9 +46,11 @@ def peer(group: str, name: str, size: int) -> Iterator[Work]:
     ):
 
         def work() -> None:
+            global _peers_seconds
             print(file=process.stdin, flush=True)
-            if process.stdout.readline() != "done\n":
+            if not (answer := process.stdout.readline()):
                 log.seek(0)
                 raise RuntimeError(f"{name} failed:\n{log.read()}")
+            _peers_seconds += float(answer)
 
         yield work

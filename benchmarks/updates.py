@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -93,7 +94,7 @@ def _against_sb3() -> Iterator[Row]:
                         run.controller.bench_diverged()
 
             ours, theirs = (time / 50 for time in seconds(steps, one_run))
-        yield work, f"{3 * theirs / ours:.1f} times ({_ms(ours)} against 3 × {_ms(theirs)} a step)"
+        yield work, f"{3 * theirs / ours:.1f} times ({in_ms(ours)} against 3 × {in_ms(theirs)} a step)"
 
 
 def plain_mlp(inputs: int, outputs: int) -> nn.Module:
@@ -112,10 +113,10 @@ def _own_network() -> Iterator[Row]:
     ):
         ours, users, theirs = (time / 50 for time in seconds(updates(fused, 50), updates(own, 50), one_run))
     work = "An update of three SAC members with a user's MLP of width 64"
-    yield work, f"{users / ours:.2f} times as long as with covey's ({_ms(users)} against {_ms(ours)})"
+    yield work, f"{users / ours:.2f} times as long as with covey's ({in_ms(users)} against {in_ms(ours)})"
     yield (
         "The same against three Stable-Baselines3 updates",
-        f"{3 * theirs / users:.1f} times (3 × {_ms(theirs)})",
+        f"{3 * theirs / users:.1f} times (3 × {in_ms(theirs)})",
     )
 
 
@@ -134,7 +135,7 @@ def _matrix_shares() -> Iterator[Row]:
                 own, *others = seconds(updates(run, count, bf16=precision == "bf16"), *products.values())
                 best, winner = max(zip((_PRODUCT_FLOPS / time for time in others), products, strict=True))
                 rate = flops * count / own
-                figures = f"{rate / 1e9:.0f} GFLOP/s, {_ms(own / count)}; best: {winner}, {best / 1e9:.0f}"
+                figures = f"{rate / 1e9:.0f} GFLOP/s, {in_ms(own / count)}; best: {winner}, {best / 1e9:.0f}"
                 yield (
                     f"{name} ({flops / 1e9:.1f} GFLOP), {precision}",
                     (f"{rate / best:.0%} ({figures})"),
@@ -174,7 +175,7 @@ def _against_benchmarl() -> Row:
     )
     with peer("torch", "benchmarl", 64) as theirs:
         ours, others = (time / 50 for time in seconds(_updates(population, _filled(spec), 256, 50), theirs))
-    measured = f"{others / ours:.1f} times ({_ms(ours)} against {_ms(others)})"
+    measured = f"{others / ours:.1f} times ({in_ms(ours)} against {in_ms(others)})"
     return "MASAC updates against BenchMARL's: 4 agents, width 64, batch 256", measured
 
 
@@ -196,13 +197,13 @@ def _growth() -> Iterator[Row]:
         with ExitStack() as stack:
             runs = [stack.enter_context(training("rover-tower", **small, **size)) for size in sizes]
             few, many = (time / 4 for time in seconds(*(updates(run, 4) for run in runs)))
-        measured = f"{many / few:.1f} times ({_ms(few)} to {_ms(many)})"
+        measured = f"{many / few:.1f} times ({in_ms(few)} to {in_ms(many)})"
         yield f"Growth of a `rover-tower` update from {what}", measured
 
 
 def _second_thread() -> Row:
     with training("rover-tower-paper") as run:
-        one, two = (time / 2 for time in seconds(updates(run, 2), updates(run, 2, threads=2)))
+        one, two = seconds(updates(run, 2), updates(run, 2, threads=2), clock=perf_counter)
     return "A paper-setting MAAC update with `threads=2`", f"{one / two:.2f} times one thread's speed"
 
 
@@ -211,8 +212,8 @@ def _gpu() -> Row:
     if not torch.cuda.is_available():
         return work, "skipped: no CUDA device"
     with training("rover-tower-paper", device="cuda") as run:
-        return work, _ms(seconds(updates(run, 20, fused=False))[0] / 20)
+        return work, in_ms(seconds(updates(run, 20, fused=False), clock=perf_counter)[0] / 20)
 
 
-def _ms(time: float) -> str:
+def in_ms(time: float) -> str:
     return f"{time * 1e3:.3g} ms"

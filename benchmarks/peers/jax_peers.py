@@ -1,9 +1,8 @@
-"""The peers that are written in JAX, held to one core.
+"""JaxMARL and Jumanji.
 
-A unit of work is `STEPS` steps of all copies under random actions, as one compiled `lax.scan`.
+For a simulator, a unit of work is `STEPS` steps of all copies under random actions, as one compiled `lax.scan`.
 """
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -83,6 +82,11 @@ def warehouse(copies: int) -> Callable[[], object]:
     return _jumanji(RobotWarehouse(task, time_limit=500), copies, 5)
 
 
+def ippo(copies: int) -> Callable[[], object]:
+    import jax_ippo
+
+    return jax_ippo.ippo(copies)
+
+
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before JAX counts the cores
-    serve({"spread": spread, "foraging": foraging, "warehouse": warehouse})
+    serve({"spread": spread, "foraging": foraging, "warehouse": warehouse, "ippo": ippo})
