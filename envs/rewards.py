@@ -31,16 +31,17 @@ class Endings:
         if not self.even:
             return
         self.age = np.ones(len(acted), np.int64) if opening else self.age + 1
-        terminated = np.zeros(len(acted), bool)
+        leaving = step.terminated  # without the rest of their team
         if lengths is not None:
             terminated = step.done & step.terminated.all(1)
+            leaving = leaving != terminated[:, None]
             endings = np.where(terminated[step.done], lengths, TRUNCATED)
             if self.ending is None:
                 self.ending = int(endings[0])
             self.even = bool((endings == self.ending).all())
             self.age[step.done] = 0
         overdue = self.ending and self.age.max() >= self.ending
-        if overdue or not acted.all() or (step.terminated != terminated[:, None]).any():
+        if overdue or np.count_nonzero(acted) < acted.size or np.count_nonzero(leaving):
             self.even = False
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..envs.compiling import compile_cached
 from ..envs.rewards import HEAVY, Endings, is_heavy, ordinary_size, shift_for
 from .acting.collection import Chunk
 from .nn.team import Team
@@ -109,15 +110,11 @@ class Robust(RewardScaling):
         self.endings.watch(chunk.acted, chunk.step, lengths, opening=chunk.opening is not None)
 
     def outgrown(self, chunk: Chunk) -> bool:
-        shift, scale = self.replay.reward_scaling
-        if not self.endings.even and shift.any():
+        scaling = self.replay.reward_scaling
+        if not self.endings.even and np.count_nonzero(scaling[0]):
             return True
-        centred = chunk.step.reward - shift
-        if not scale.all() and centred[:, scale == 0].any():
-            return True
-        scaled = centred * scale
-        least = -self.largest_penalty if self.heavy.any() else -LARGEST_REWARD
-        return scaled.min() < 2 * least or scaled.max() > 2 * LARGEST_REWARD
+        least = -self.largest_penalty if np.count_nonzero(self.heavy) else -LARGEST_REWARD
+        return _any_outside(chunk.step.reward, scaling, 2.0 * least, 2.0 * LARGEST_REWARD)
 
     def stretch(self, chunk: Chunk) -> None:
         self._widen(chunk.step.reward, chunk.acted | (chunk.step.reward != 0))
@@ -177,6 +174,18 @@ class Robust(RewardScaling):
         for name in self._ARRAYS:
             getattr(self, name)[:] = state[name]
         self._set_heavy(state["heavy"])
+
+
+@compile_cached
+def _any_outside(rewards: np.ndarray, scaling: np.ndarray, least: float, most: float) -> bool:
+    """Whether a reward [E, A] is scaled to beyond these bounds, or needs a scale that is still 0."""
+    for copy in range(rewards.shape[0]):
+        for agent in range(rewards.shape[1]):
+            centred = rewards[copy, agent] - scaling[0, agent]
+            scale = scaling[1, agent]
+            if centred * scale < least or centred * scale > most or (scale == 0 and centred != 0):
+                return True
+    return False
 
 
 def _size(moments: Moments, shift: np.ndarray | float, largest: np.ndarray) -> np.ndarray:

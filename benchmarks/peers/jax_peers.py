@@ -1,6 +1,6 @@
 """JaxMARL and Jumanji.
 
-For a simulator, a unit of work is `STEPS` steps of all copies under random actions, as one compiled `lax.scan`.
+For a simulator, a unit of work is `STEPS` random steps of all copies, as one compiled `lax.scan`.
 """
 
 import time

@@ -33,7 +33,7 @@ class Spec:
     whole_stacks: bool = False  # stacks do not all move on by a frame of one size, so none can be shared
     mask_method: bool = False  # the masks come from the environment's `action_masks()`
 
-    @property
+    @cached_property
     def num_agents(self) -> int:
         return len(self.agents)
 
@@ -49,7 +49,7 @@ class Spec:
     def branch_size(self) -> int:
         return max(max(agent.branches, default=0) for agent in self.agents)
 
-    @property
+    @cached_property
     def choices(self) -> int:
         return self.branches * self.branch_size
 

@@ -82,7 +82,7 @@ class LocalCollector:
     def collect(self, actor: Actor | None, rate: float = 0.0) -> Chunk:
         """Without an actor, legal actions are drawn uniformly."""
         now = self.envs.current
-        if len(starting := np.flatnonzero(self.member < 0)):
+        if len(starting := (self.member < 0).nonzero()[0]):
             self.member[starting] = self.choose(len(starting))
         opening = (now.obs.copy(), now.mask.copy(), now.state.copy()) if self.opening else None
         acted = now.alive.copy()
@@ -98,8 +98,8 @@ class LocalCollector:
         if self.memory_size:
             self.memory[~acted | step.done[:, None]] = 0
         self.returns += step.true_reward
-        self.length += acted.any(1)  # a batched simulator can spend a step on a reset
-        if len(ended := np.flatnonzero(step.done)):
+        self.length += acted.any(1) if self.envs.batched else 1  # such a one can spend a step on a reset
+        if len(ended := step.done.nonzero()[0]):
             info = [self.envs.final_info.get(copy, {}) for copy in ended.tolist()]
             episodes = Episodes(member[ended], self.returns[ended], self.length[ended], info)
             self.member[ended] = -1

@@ -4,6 +4,7 @@ import math
 
 from .lanes import (
     LANES,
+    as_float,
     if_positive,
     kernel,
     load_first,
@@ -13,6 +14,8 @@ from .lanes import (
     sqrt,
     store_first,
     total,
+    word,
+    words,
     write,
 )
 
@@ -20,8 +23,10 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
 @kernel
-def squares(out: int, gradient: int, rows: int, length: int) -> None:
-    for row in range(rows):
+def squares(first: int, last: int, scratch: int, arguments: int) -> None:
+    """Each task is one row."""
+    out, gradient, length = words(arguments, 0, 3)
+    for row in range(first, last):
         sums = splat(0)
         for j in range(0, length, LANES):
             value = load_first(gradient + row * length + j, length - j)
@@ -30,23 +35,11 @@ def squares(out: int, gradient: int, rows: int, length: int) -> None:
 
 
 @kernel
-def step(
-    weights: int,
-    gradient: int,
-    first: int,
-    second: int,
-    target: int,
-    members: int,
-    sets: int,
-    length: int,
-    steps: int,
-    lr: int,
-    tau: int,
-    scale: int,
-    decay: float,
-) -> None:
-    """steps, lr, tau: [P]. scale: [P, sets]. `target` and `scale` may be 0."""
-    for row in range(members * sets):
+def step(start: int, stop: int, scratch: int, arguments: int) -> None:
+    """Each task is a weight set. steps, lr, tau: [P]. scale: [P, sets]. `target` and `scale` may be 0."""
+    weights, gradient, first, second, target, steps, lr, tau, scale, sets, length = words(arguments, 0, 11)
+    decay = as_float(word(arguments, 11))
+    for row in range(start, stop):
         member = row // sets
         count = read(steps + member)
         rate = splat(read(lr + member) / (1 - BETA1**count))

@@ -18,6 +18,7 @@ from .lanes import (
     store,
     store_first,
     subroutine,
+    words,
 )
 from .products import lanewise_product
 
@@ -66,30 +67,14 @@ def _softmax(weights: int, logits: int, present: int, agents: int, i: int, scale
 
 
 @kernel
-def attend(
-    first: int,
-    last: int,
-    scratch: int,
-    twins: int,
-    agents: int,
-    heads: int,
-    size: int,
-    batch: int,
-    query: int,
-    key: int,
-    value: int,
-    present: int,
-    result: int,
-    squares: int,
-    d_query: int,
-    d_key: int,
-    d_value: int,
-) -> None:
-    """Tasks `first` to `last`, each one head of one twin of one member.
+def attend(first: int, last: int, scratch: int, arguments: int) -> None:
+    """Each task is one head of one twin of one member.
 
     With `d_query` 0 this is the forward pass, which writes `result` and `squares` [P, S, heads, B].
     Otherwise those two hold their gradients, and the three inputs' gradients are written.
     """
+    twins, agents, heads, size, batch = words(arguments, 0, 5)
+    query, key, value, present, result, squares, d_query, d_key, d_value = words(arguments, 5, 9)
     block = agents * size * LANES
     band = BAND * agents * LANES
     stride = heads * size * batch

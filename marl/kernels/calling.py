@@ -1,13 +1,15 @@
 """How torch code calls a kernel: when one applies, a tensor's address, and the use of further cores."""
 
 import ctypes
+import struct
 import sys
 import threading
+from array import array
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,6 +21,10 @@ from .trial import kernels_work
 _WORTH_A_THREAD = 8_000_000
 
 
+class Recording(Protocol):
+    def add(self, step: Callable[[], object]) -> None: ...
+
+
 class _Mode(threading.local):
     def __init__(self) -> None:
         self.fused = True
@@ -26,7 +32,7 @@ class _Mode(threading.local):
         self.bf16 = False
         self.threads = 1
         self.pool: ThreadPoolExecutor | None = None
-        self.recording: list[Callable[[], object]] | None = None  # the steps of a tape that is being made
+        self.recording: Recording | None = None  # a tape that is being made
 
 
 class _Scratch(threading.local):
@@ -85,36 +91,49 @@ def address(tensor: Tensor | None) -> int:
     return tensor.data_ptr() >> 2
 
 
-def call(kernel: Callable[..., None], *arguments: object) -> None:
-    """Every kernel that takes addresses is called through here, so that a tape sees it."""
-    if mode.recording is not None:
-        mode.recording.append(partial(kernel, *arguments))
-    kernel(*arguments)
+def scratch_address(floats: int) -> int:
+    return _scratch.address(floats)
 
 
-def run(kernel: Callable[..., None], tasks: int, work: int, scratch: int, *arguments: object) -> None:
-    """Call `kernel(first, last, scratch address, *arguments)` so that it covers `tasks` independent tasks.
+def start_of(words: "array[int]") -> int:
+    return words.buffer_info()[0] >> 2
+
+
+class Launch(NamedTuple):
+    """A call of a kernel, shared out in `parts` among threads."""
+
+    kernel: Callable[[int, int, int, int], None]
+    tasks: int
+    parts: int
+    scratch: int
+    arguments: "array[int]"
+
+    def __call__(self) -> None:
+        if self.parts < 2 or mode.pool is None:
+            return self._part(0, self.tasks)
+        mine, *others = pairwise(self.tasks * index // self.parts for index in range(self.parts + 1))
+        futures = [mode.pool.submit(self._part, *span) for span in others]
+        try:
+            self._part(*mine)
+        finally:  # no thread may outlive the tensors it writes to
+            for future, span in zip(futures, others, strict=True):
+                if future.cancel():  # its core is busy
+                    self._part(*span)
+                else:
+                    future.result()
+
+    def _part(self, first: int, last: int) -> None:
+        self.kernel(first, last, _scratch.address(self.scratch), start_of(self.arguments))
+
+
+def run(kernel: Callable[..., None], tasks: int, work: int, scratch: int, *arguments: float) -> None:
+    """Has `kernel` do `tasks` independent tasks, now and whenever a tape that is being made is replayed.
 
     `work` is their multiply-adds in all, and `scratch` the floats of working memory that a call needs.
     """
-    call(_spread, kernel, tasks, min(tasks, work // _WORTH_A_THREAD), scratch, arguments)
-
-
-def _spread(
-    kernel: Callable[..., None], tasks: int, most_parts: int, scratch: int, arguments: tuple[object, ...]
-) -> None:
-    def part(first: int, last: int) -> None:
-        kernel(first, last, _scratch.address(scratch), *arguments)
-
-    if (parts := min(mode.threads, most_parts)) < 2 or mode.pool is None:
-        return part(0, tasks)
-    mine, *others = pairwise(tasks * index // parts for index in range(parts + 1))
-    futures = [mode.pool.submit(part, *span) for span in others]
-    try:
-        part(*mine)
-    finally:  # no thread may outlive the tensors it writes to
-        for future, span in zip(futures, others, strict=True):
-            if future.cancel():  # its core is busy
-                part(*span)
-            else:
-                future.result()
+    codes = "".join(["d" if isinstance(argument, float) else "q" for argument in arguments])
+    parts = min(mode.threads, tasks, work // _WORTH_A_THREAD)
+    launch = Launch(kernel, tasks, parts, scratch, array("q", struct.pack(codes, *arguments)))
+    if mode.recording is not None:
+        mode.recording.add(launch)
+    launch()

@@ -5,9 +5,27 @@ is, and each panel's patches are gathered straight into the cache. So no patch m
 one image fills the vectors as well as a batch does. `nn/image_mlp.py` has the layouts and the plain version.
 """
 
-from .lanes import LANES, kernel, load, load_first, read, splat, store, store_first, subroutine, write
-from .mlp import PANEL, deliver, fetch, hidden_gradient, layer_gradient, padded_rows
-from .products import product
+from .lanes import (
+    LANES,
+    as_float,
+    kernel,
+    load,
+    load_first,
+    read,
+    splat,
+    store,
+    store_first,
+    subroutine,
+    word,
+    words,
+    write,
+)
+from .mlp import PANEL, fetch, layer_gradient, leak, padded_rows
+from .products import IF_NEGATIVE, NEVER, ZERO, product
+
+# Both kernels' arguments are: three gradients (0 in the forward pass), the call, the layer's shape, the
+# network, and each slot's weight set.
+CALL, SHAPE, NETWORK, OWNER = 3, 10, 17, 23
 
 
 @subroutine
@@ -29,10 +47,12 @@ def _move(panel: int, image: int, rows: int, batch: int, count: int, back: bool)
                 store_first(here, load_first(there, left), left)
 
 
-@kernel
-def _patches(panel: int, image: int, shape: tuple, batch: int, start: int, columns: int, back: bool) -> None:
+@subroutine
+def _patches(
+    panel: int, image: int, arguments: int, batch: int, start: int, columns: int, back: bool
+) -> None:
     """Moves the patches of the result's columns from `start` on. Further columns become zeros."""
-    planes, height, width, depth, size, stride, _ = shape
+    planes, height, width, depth, size, stride = words(arguments, SHAPE, 6)
     across = (width - size) // stride + 1
     run = size * depth
     for at in range(0, planes * size * run * PANEL if columns < PANEL and not back else 0, LANES):
@@ -57,38 +77,37 @@ def _patches(panel: int, image: int, shape: tuple, batch: int, start: int, colum
 
 
 @kernel
-def forward(first: int, last: int, scratch: int, layout: tuple, call: tuple) -> None:
-    """Tasks `first` to `last`, each one view of one slot of one block of a member."""
-    shape, positions, owner, sets, per_set, views, slope = layout
-    weights, x, x_slots, x_rows, blocks, batch, y = call
-    planes, height, width, depth, size, _, filters = shape
+def forward(first: int, last: int, scratch: int, arguments: int) -> None:
+    """Each task is one view of one slot of one block of a member."""
+    weights, x, x_slots, x_rows, blocks, batch, y = words(arguments, CALL, 7)
+    planes, height, width, depth, size, _, filters = words(arguments, SHAPE, 7)
+    positions, slots, sets, per_set, views, leaks = words(arguments, NETWORK, 6)
+    slope = as_float(leaks)
     taps = planes * size * size * depth
     pixels = planes * height * width * depth
     total = positions * batch
-    h, z = scratch, scratch + padded_rows(max(taps, filters)) * PANEL
     for task in range(first, last):
-        block, slot, view = task // views // len(owner), task // views % len(owner), task % views
-        w = weights + (block // blocks * sets + owner[slot]) * per_set
+        block, slot, view = task // views // slots, task // views % slots, task % views
+        w = weights + (block // blocks * sets + word(arguments, OWNER + slot)) * per_set
         image = x + ((block * x_slots + slot % x_slots) * x_rows + view * pixels) * batch
         for start in range(0, total, PANEL):
             columns = min(PANEL, total - start)
-            _patches(h, image, shape, batch, start, columns, False)
-            product(z, PANEL, w, taps, 1, h, PANEL, filters, PANEL, taps, 0)
-            deliver(y + task * filters * total + start, z, filters, total, columns, w + filters * taps, slope)
+            _patches(scratch, image, arguments, batch, start, columns, False)
+            z, bias = y + task * filters * total + start, w + filters * taps
+            product(z, total, w, taps, 1, scratch, PANEL, filters, columns, taps, bias, IF_NEGATIVE, slope)
 
 
 @kernel
-def backward(first: int, last: int, scratch: int, layout: tuple, call: tuple, gradients: tuple) -> None:
-    """Tasks `first` to `last`, each one weight set of one member. A gradient at address 0 is skipped."""
-    shape, positions, owner, sets, per_set, views, slope = layout
-    weights, x, x_slots, x_rows, blocks, batch, y = call
-    d_y, d_weights, d_x = gradients
-    planes, height, width, depth, size, _, filters = shape
+def backward(first: int, last: int, scratch: int, arguments: int) -> None:
+    """Each task is one weight set of one member. A gradient at address 0 is skipped."""
+    d_y, d_weights, d_x = words(arguments, 0, 3)
+    weights, x, x_slots, x_rows, blocks, batch, y = words(arguments, CALL, 7)
+    planes, height, width, depth, size, _, filters = words(arguments, SHAPE, 7)
+    positions, slots, sets, per_set, views, leaks = words(arguments, NETWORK, 6)
     taps = planes * size * size * depth
     pixels = planes * height * width * depth
     total = positions * batch
     area = padded_rows(max(taps, filters)) * PANEL
-    slots = len(owner)
     g, h, spare = scratch, scratch + area, scratch + 2 * area
     for task in range(first, last):
         w = weights + task * per_set
@@ -97,7 +116,7 @@ def backward(first: int, last: int, scratch: int, layout: tuple, call: tuple, gr
             task // sets * blocks * slots * views, (task // sets + 1) * blocks * slots * views
         ):
             block, slot, view = piece // views // slots, piece // views % slots, piece % views
-            if owner[slot] != task % sets:
+            if word(arguments, OWNER + slot) != task % sets:
                 continue
             image = x + ((block * x_slots + slot % x_slots) * x_rows + view * pixels) * batch
             d_image = d_x + (piece // views * x_rows + view * pixels) * batch
@@ -106,13 +125,14 @@ def backward(first: int, last: int, scratch: int, layout: tuple, call: tuple, gr
                 at = piece * filters * total + start
                 fetch(g, d_y + at, filters, total, columns)
                 fetch(h, y + at, filters, total, columns)
-                hidden_gradient(g, h, filters, PANEL, False, slope)
+                used = (columns + LANES - 1) // LANES * LANES
+                leak(g, g, h, filters, used, as_float(leaks))
                 if d_weights:
-                    _patches(h, image, shape, batch, start, columns, False)
+                    _patches(h, image, arguments, batch, start, columns, False)
                     layer_gradient(
-                        d_weights + task * per_set, g, h, spare, taps, filters, PANEL, True, False, begun
+                        d_weights + task * per_set, g, h, spare, taps, filters, used, True, False, begun
                     )
                     begun = 1
                 if d_x:
-                    product(h, PANEL, w, 1, taps, g, PANEL, taps, PANEL, filters, 0)
-                    _patches(h, d_image, shape, batch, start, columns, True)
+                    product(h, PANEL, w, 1, taps, g, PANEL, taps, used, filters, ZERO, NEVER, 0)
+                    _patches(h, d_image, arguments, batch, start, columns, True)

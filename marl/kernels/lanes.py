@@ -6,6 +6,9 @@ vectors out. LLVM lowers them to whatever the CPU has: AVX-512, AVX2, NEON or sc
 
 An *address* is an integer that counts floats, not bytes, so that `matrix + row * stride` is a row.
 
+A kernel that a tape can replay is `kernel(first, last, scratch, arguments)`. It does the tasks from `first`
+to `last`, has working memory at `scratch`, and reads all else from 64-bit words at `arguments`.
+
 Any release of numba may change its private parts. The kernels reach for those only while they are being
 compiled, never on import, so that `trial.py` can find a change and leave the work to plain torch.
 """
@@ -123,25 +126,61 @@ def _first(builder: Any, count: Any) -> Any:
     )
 
 
-def emit_load(builder: Any, pointer: Any, count: Any = None) -> Any:
+def emit_load(builder: Any, pointer: Any, count: Any = None, padding: float = 0.0) -> Any:
     pointer = builder.bitcast(pointer, VECTOR.as_pointer())
     if count is None:
         return builder.load(pointer, align=4)
     name = f"llvm.masked.load.v{LANES}f32.p0"
-    return emit_call(builder, name, VECTOR, pointer, INT32(4), _first(builder, count), VECTOR(None))
+    rest = VECTOR([padding] * LANES)
+    return emit_call(builder, name, VECTOR, pointer, INT32(4), _first(builder, count), rest)
 
 
 def emit_store(builder: Any, pointer: Any, value: Any, count: Any = None) -> None:
     pointer = builder.bitcast(pointer, VECTOR.as_pointer())
     if count is None:
         builder.store(value, pointer, align=4)
-    else:
-        name = f"llvm.masked.store.v{LANES}f32.p0"
-        emit_call(builder, name, ir.VoidType(), value, pointer, INT32(4), _first(builder, count))
+        return
+    # A masked store takes some processors twenty times as long as a whole one.
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(LANES)), likely=True) as (whole, part):
+        with whole:
+            builder.store(value, pointer, align=4)
+        with part:
+            name = f"llvm.masked.store.v{LANES}f32.p0"
+            emit_call(builder, name, ir.VoidType(), value, pointer, INT32(4), _first(builder, count))
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return emit_call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
+
+
+def _emit_word(builder: Any, arguments: Any, index: Any) -> Any:
+    return builder.load(builder.gep(emit_pointer(builder, arguments, INT64), [index]))
+
+
+@instruction(types.int64, Address, Count)
+def word(builder: Any, arguments: Any, index: Any) -> Any:
+    """One of a kernel's arguments."""
+    return _emit_word(builder, arguments, index)
+
+
+@intrinsic(prefer_literal=True)
+def words(_: Any, arguments: Any, first: Any, count: Any) -> Any:
+    """`count` of a kernel's arguments, from the `first` on. `count` is a constant."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    result = types.UniTuple(types.int64, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = (builder.add(values[1], INT64(index)) for index in range(len(result)))
+        return context.make_tuple(builder, result, [_emit_word(builder, values[0], at) for at in places])
+
+    return result(Address, Count, count), generate
+
+
+@instruction(types.float32, types.int64)
+def as_float(builder: Any, bits: Any) -> Any:
+    """An argument that was given as a Python float."""
+    return builder.fptrunc(builder.bitcast(bits, ir.DoubleType()), FLOAT)
 
 
 @instruction(types.float32, Address)

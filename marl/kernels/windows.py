@@ -81,7 +81,7 @@ def cut(
                     for lane in range(min(LANES, size - b)):
                         values = load_first(source + states[side, b + lane] * length + f, length - f)
                         store(square + lane * LANES, values)
-                    transpose_block(square + LANES * LANES, LANES, square, LANES)
+                    transpose_block(square + LANES * LANES, LANES, square, LANES, LANES)
                     for lane in range(min(LANES, length - f)):
                         values = load(square + (LANES + lane) * LANES)
                         store_first(target + (f + lane) * size + b, values, size - b)
@@ -105,6 +105,6 @@ def gather(column: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
                     for f in range(len(row)):
                         floats[lane, f] = row[f]
                 for f in range(first, min(first + STRETCH, length), LANES):
-                    transpose_block(square, LANES, source + f - first, STRETCH)
+                    transpose_block(square, LANES, source + f - first, STRETCH, LANES)
                     for lane in range(min(LANES, length - f)):
                         store_first(target + (f + lane) * size + b, load(square + lane * LANES), size - b)

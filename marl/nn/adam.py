@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..kernels import adam as kernels
 from ..kernels.adam import BETA1, BETA2, EPSILON
-from ..kernels.calling import address, applies, call
+from ..kernels.calling import address, applies, run
 
 
 class Adam(nn.Module):
@@ -47,7 +47,8 @@ class Adam(nn.Module):
                 gradient = gradient.contiguous()
                 tensors = map(address, (weights, gradient, first, second, target))
                 factors = map(address, (steps, lr, tau, scale))
-                call(kernels.step, *tensors, *weights.shape, *factors, self.weight_decay)
+                members, sets, length = weights.shape
+                run(kernels.step, members * sets, 0, 0, *tensors, *factors, sets, length, self.weight_decay)
                 continue
             with torch.no_grad():
                 gradient = gradient if scale is None else gradient * scale[..., None]
@@ -67,7 +68,7 @@ def _squared_norms(gradient: Tensor) -> Tensor:
         return gradient.square().sum(-1)
     gradient = gradient.contiguous()
     out = gradient.new_empty(gradient.shape[:2])
-    call(kernels.squares, address(out), address(gradient), out.numel(), gradient.shape[2])
+    run(kernels.squares, out.numel(), 0, 0, address(out), address(gradient), gradient.shape[2])
     return out
 
 

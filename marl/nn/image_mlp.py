@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -54,9 +53,9 @@ class ImageMLP(MLP):
         ends = list(accumulate((len(tower.layers) for tower in towers), initial=0))
         self.depths = [range(*span) for span in pairwise(ends)]  # each tower's among the convolutions
         self.offsets = [self.per_set - self.padding + sum(counts[:index]) for index in range(len(counts))]
-        stack = np.array(owner), self.sets, self.per_set, views, self.slope
+        stack = self.slots, self.sets, self.per_set, views, self.slope, *owner
         self.layouts = [
-            ((*layer.image, *layer[1:]), layer.result.size // layer.filters, *stack) for layer in convolutions
+            (*layer.image, *layer[1:], layer.result.size // layer.filters, *stack) for layer in convolutions
         ]
 
     def filters(self, flat: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -136,9 +135,8 @@ def _convolve(
             source = address(x), x.shape[1], x.shape[2], count // len(weights), batch
             calls.append((address(weights) + net.offsets[depth], *source, address(y)))
             tasks = count * net.slots * net.views
-            run(
-                kernels.forward, tasks, y.numel() * layer.taps, _scratch(layer), net.layouts[depth], calls[-1]
-            )
+            arguments = 0, 0, 0, *calls[-1], *net.layouts[depth]
+            run(kernels.forward, tasks, y.numel() * layer.taps, _scratch(layer), *arguments)
             inputs.append(x)
             results.append(y)
             x = y
@@ -183,7 +181,7 @@ class _Fused(torch.autograd.Function):
                 work = 2 * len(x) * net.slots * net.views * layer.result.size * x.shape[3] * layer.taps
                 sizes = len(weights) * net.sets, work, _scratch(layer)
                 addresses = address(d_y), own, address(d_x)
-                run(kernels.backward, *sizes, net.layouts[depth], ctx.calls[depth], addresses)
+                run(kernels.backward, *sizes, *addresses, *ctx.calls[depth], *net.layouts[depth])
                 d_y = d_x
             d_pictures.append(over_repeats(d_y, inputs[depths[0]]))
         return None, d_weights, d_extra, *d_pictures

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -62,8 +61,9 @@ class MLP(nn.Module):
         self.weights = nn.Parameter(torch.zeros(members, self.sets, self.per_set))
         self.register_buffer("owner", torch.tensor(owner), persistent=False)
         self.saved_per_panel = kernels.saved_rows(self.sizes) * kernels.PANEL
-        layers = np.array(self.sizes), np.array(owner), bias, layer_norm, self.slope, self.last_slope
-        self.layout = (*layers, self.sets, self.per_set, self.saved_per_panel)
+        options = int(bias), int(layer_norm), self.slope, self.last_slope
+        network = len(sizes), self.slots, max(self.sizes), *options, self.sets, self.per_set
+        self.layout = (*network, self.saved_per_panel, *self.sizes, *owner)  # as the kernels read it
         self.scratch = kernels.scratch_floats(self.sizes, self.per_set)
 
     def layers(self, flat: Tensor) -> Iterator[tuple[Tensor, Tensor | None]]:
@@ -173,7 +173,7 @@ def fused_forward(
     inputs = address(x), x_slots, x_rows, address(extra), extra_slots
     call = (bf16, address(weights), *inputs, count // members, batch, address(y), address(saved))
     work = count * mlp.slots * batch * mlp.per_set
-    run(kernels.forward, members * mlp.slots, work, mlp.scratch, mlp.layout, call)
+    run(kernels.forward, members * mlp.slots, work, mlp.scratch, 0, 0, 0, 0, *call, *mlp.layout)
     return y, saved, call
 
 
@@ -190,7 +190,7 @@ def fused_backward(
     d_extra = x.new_empty(count, mlp.slots, extra.shape[2], batch) if wants_extra else None
     addresses = address(d_y), address(d_weights), address(d_x), address(d_extra)
     work = (1 + wants_weights) * count * mlp.slots * batch * mlp.per_set
-    run(kernels.backward, weights.shape[0] * mlp.sets, work, mlp.scratch, mlp.layout, call, addresses)
+    run(kernels.backward, weights.shape[0] * mlp.sets, work, mlp.scratch, *addresses, *call, *mlp.layout)
     return d_weights, over_repeats(d_x, x), over_repeats(d_extra, extra)
 
 

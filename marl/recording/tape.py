@@ -1,14 +1,14 @@
 """Records a function of tensors once, and replays its arithmetic: the CPU's counterpart of a CUDA graph.
 
-A small update is mostly overhead: Python, autograd, views and allocations. A tape keeps only the torch
-operations that compute and the kernel calls, each writing to a fixed buffer. They are the same operations,
-so they give the same bits.
+A small update is mostly overhead: Python, autograd, views and allocations. A tape keeps only what computes,
+each step writing to a fixed buffer. Most of torch's operations become kernels, which compiled code calls
+one after another. They already do so while the tape is made, so that every call gives the same bits.
 """
 
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -19,37 +19,54 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ..kernels.calling import mode
+from .lowering import lower
+from .program import Program
 
 aten = torch.ops.aten
 
 _ONLY_ALLOCATE = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _CONSTANT = {"arange", "eye", "lift_fresh", "new_zeros", "ones_like", "scalar_tensor", "zeros", "zeros_like"}
 _COPY = {"clone", "_to_copy"}
+# The same draws, by methods that take a third of the time to call.
+_DRAWS = {aten.rand.generator: Tensor.uniform_, aten.randn.generator: Tensor.normal_}
 # Implied by the tensor that an operation writes to.
 _OPTIONS = {"dtype", "layout", "device", "pin_memory"}
-# A tape serves one set of input shapes. Shapes beyond this many are rare ones, and run plainly.
+# A tape serves one set of input shapes. The oldest make way once there are more than this many,
 _MOST_TAPES = 4
+# if they also take more than this many bytes.
+_MOST_BYTES = 32 << 20
 
 
-class _Steps(list[Callable[[], object]]):
-    """What a tape repeats, for as long as all its `conditions` hold."""
+class _Recording(Program):
+    """It may be repeated for as long as all its `conditions` hold."""
 
     def __init__(self) -> None:
         super().__init__()
         self.conditions: dict[Callable[[], bool], None] = {}
         self.abandoned = False
+        self.watching = ExitStack()
+
+
+def call_on_tape(function: Callable[..., object], *arguments: object) -> None:
+    """Now, and whenever a tape that is being made is replayed."""
+    if mode.recording is not None:
+        mode.recording.add(partial(function, *arguments))
+    function(*arguments)
 
 
 def replay_only_while(condition: Callable[[], bool]) -> None:
     """If a tape is being made, it will be passed over whenever `condition()` is false."""
-    if isinstance(mode.recording, _Steps):
+    if not condition():
+        abandon_recording()
+    elif isinstance(mode.recording, _Recording):
         mode.recording.conditions[condition] = None
 
 
 def abandon_recording() -> None:
-    """If a tape is being made, its function finishes as plain torch, and will be called so from now on."""
-    if isinstance(mode.recording, _Steps):
+    """If a tape is being made, its function finishes as plain torch, and the tape is never replayed."""
+    if isinstance(mode.recording, _Recording):
         mode.recording.abandoned = True
+        mode.recording.watching.close()
 
 
 @contextmanager
@@ -74,52 +91,64 @@ class Tapes:
     def call(self, function: Callable[..., Any], inputs: Sequence[Any], variant: Hashable = None) -> Any:
         """`function(*inputs)`, good until the next call. `variant` tells apart functions that differ.
 
-        An input after the first may be None.
+        An input after the first may be None. The function gets an array as a tensor.
         """
-        if not (mode.taped and inputs[0].is_cpu) or mode.recording is not None:
-            return function(*inputs)
-        key = (variant, mode.bf16, *(None if x is None else x.shape for x in inputs))
-        if tape := self.tapes.get(key):
-            return tape.replay(inputs) if tape.is_valid() else function(*inputs)
-        if len(self.tapes) == _MOST_TAPES:
-            return function(*inputs)
-        self.tapes[key] = tape = _Tape(function, inputs)
+        if not (mode.taped and getattr(inputs[0], "is_cpu", True)) or mode.recording is not None:
+            return function(*map(_as_tensor, inputs))
+        key = (variant, mode.bf16, mode.threads, *[None if x is None else x.shape for x in inputs])
+        if (tape := self.tapes.get(key)) and tape.is_valid():
+            return tape.replay(inputs)
+        # Never a plain call, which would round in another way than a recording does after a resume.
+        self.tapes.pop(key, None)
+        while len(self.tapes) >= _MOST_TAPES and sum(t.size for t in self.tapes.values()) > _MOST_BYTES:
+            del self.tapes[next(iter(self.tapes))]
+        self.tapes[key] = tape = _Tape(function, list(map(_as_tensor, inputs)))
         return tape.result
+
+
+def _as_tensor(x: Any) -> Any:
+    return torch.from_numpy(x) if isinstance(x, np.ndarray) else x
 
 
 class _Tape:
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Tensor | None]) -> None:
         recorder = _Recorder()
-        self.steps = recorder.steps
+        self.program = program = recorder.program
         self.memory = recorder.blocks
+        self.outside = recorder.outside
         with torch.inference_mode(False):
-            self.inputs = [
-                None if x is None else x.clone(memory_format=torch.contiguous_format) for x in inputs
+            fixed = [None if x is None else x.clone(memory_format=torch.contiguous_format) for x in inputs]
+            self.places: list[Any] = [
+                (None, None) if x is None else (x.detach(), x.numpy(force=True)) for x in fixed
             ]
-            mode.recording = self.steps
+            mode.recording = program
             try:
-                with recorder:
-                    self.result = function(*self.inputs)
+                with program.watching:
+                    program.watching.enter_context(recorder)
+                    self.result = function(*fixed)
             finally:
                 mode.recording = None
+        blocks = sum(block.nbytes for block in self.memory.values())
+        self.size = blocks + sum(x.nbytes for x in fixed if x is not None)
 
     def is_valid(self) -> bool:
-        return not self.steps.abandoned and all(condition() for condition in self.steps.conditions)
+        return not self.program.abandoned and all(condition() for condition in self.program.conditions)
 
-    def replay(self, inputs: Sequence[Tensor | None]) -> Any:
-        with torch.inference_mode():
-            for fixed, given in zip(self.inputs, inputs, strict=True):
-                if fixed is not None and given is not None:
-                    fixed.copy_(given)
-            for step in self.steps:
-                step()
+    def replay(self, inputs: Sequence[Any]) -> Any:
+        for (tensor, array), given in zip(self.places, inputs, strict=True):
+            if isinstance(given, np.ndarray):
+                array[...] = given
+            elif given is not None:
+                tensor.copy_(given)
+        self.program.run()
         return self.result
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.steps = _Steps()
+        self.program = _Recording()
+        self.outside: list[Any] = []  # what kernels know by address alone, and so must not be freed
         self.blocks: dict[int, np.ndarray] = {}  # by address
         self.free: dict[int, list[np.ndarray]] = defaultdict(list)  # by size
 
@@ -130,12 +159,13 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__
-        result = func(*args, **kwargs)
-        if self.steps.abandoned:
-            return result
         if func._schema.is_mutable:
-            self.steps.append(self._bound(func, args, kwargs))
-            return result
+            changed = args[0] if args else None
+            if isinstance(changed, Tensor) and self._lowered(func, args, kwargs, [changed]):
+                return changed
+            self.program.add(self._bound(func, args, kwargs))
+            return func(*args, **kwargs)
+        result = func(*args, **kwargs)
         results: list[Any] = list(result) if isinstance(result, tuple | list) else [result]
         if not all(isinstance(x, Tensor | None) for x in results):
             raise RuntimeError(f"{func} hands a tensor's value to Python, which a tape cannot repeat")
@@ -144,12 +174,29 @@ class _Recorder(TorchDispatchMode):
         elif func.is_view or name == "_unsafe_view" or result is None:
             return result
         results = [x if x is None else self._moved_in(x) for x in results]
-        if name in _CONSTANT or name in _COPY:
-            original = args[0] if name in _COPY else result
-            self.steps.append(partial(Tensor.copy_, self._kept(results[0]), self._kept(original)))
-        elif name not in _ONLY_ALLOCATE:
-            self.steps.append(self._writing(func, args, kwargs, self._kept(results)))
+        if name in _CONSTANT:
+            self._copy(results[0], result)
+        elif name in _ONLY_ALLOCATE or (
+            all(x is not None for x in results) and self._lowered(func, args, kwargs, results)
+        ):
+            pass
+        elif name in _COPY:
+            self._copy(results[0], args[0])
+        else:
+            self.program.add(self._writing(func, args, kwargs, self._kept(results)))
         return results[0] if isinstance(result, Tensor) else type(result)(results)
+
+    def _lowered(self, func: OpOverload, args: Any, kwargs: dict[str, Any], outs: list[Tensor]) -> bool:
+        if done := lower(func, args, kwargs, outs, self._temporary):
+            self.outside.append(self._kept([args, list(kwargs.values())]))
+        return done
+
+    def _copy(self, out: Tensor, x: Tensor) -> None:
+        if not self._lowered(aten.copy_.default, (out, x), {}, [out]):
+            self.program.add(partial(Tensor.copy_, self._kept(out), self._kept(x)))
+
+    def _temporary(self, shape: Sequence[int]) -> Tensor:
+        return self._moved_in(torch.empty(shape, dtype=torch.float32, device="cpu"))
 
     def _moved_in(self, x: Tensor) -> Tensor:
         """A copy in the tape's memory. Its block serves again once the function has let go of it, so a tape
@@ -187,11 +234,8 @@ class _Recorder(TorchDispatchMode):
     def _writing(
         self, func: OpOverload, args: Any, kwargs: dict[str, Any], outs: list[Tensor | None]
     ) -> Callable[[], object]:
-        # These have no overload that writes in place, and are what torch computes for them.
-        if func is aten.relu.default:
-            return self._bound(aten.clamp_min.out, (*args, 0), {"out": outs[0]})
-        if func is aten.mul.Scalar and args[0].dtype is torch.float32:
-            return self._bound(aten.mul.out, args, {"out": outs[0]})
+        if func in _DRAWS:
+            return partial(_DRAWS[func], outs[0], generator=kwargs["generator"])
         if all(out is not None for out in outs) and (found := _out_variant(func)):
             variant, taken, out_names = found
             given = {key: value for key, value in kwargs.items() if key in taken}

@@ -50,15 +50,20 @@ class Absences:
         self.cut_by = key
 
     def note(self, chunk: Chunk) -> None:
-        self.linked = self.linked | chunk.acted
-        if chunk.step.paused.any():
+        if np.count_nonzero(chunk.acted) == chunk.acted.size:
+            self.linked = True
+        else:
+            self.linked = self.linked | chunk.acted
+            self._note_late_rewards((chunk.step.reward != 0) & ~chunk.acted)
+        if np.count_nonzero(chunk.step.paused):
             self.seen = True
             if self.recurrent:
                 self._warn_once(
                     "learner.lstm: an agent that pauses loses its memory, and its future is valued from its "
                     "observation as it left; without lstm, it is valued from the one that it comes back to"
                 )
-        late = (chunk.step.reward != 0) & ~chunk.acted
+
+    def _note_late_rewards(self, late: np.ndarray) -> None:
         if late.any():
             self.seen = True
             self.late += int(late.sum())

@@ -11,13 +11,14 @@ from torch import Tensor
 from ...envs.spaces.spec import Spec
 from ..acting.collection import Chunk
 from ..kernels.calling import applies
-from ..kernels.windows import ACTED, GOES_ON, TERMINATED, TRUNCATED
+from ..kernels.windows import ACTED
 from ..rng import Rng
 from ..statistics import Moments
-from .absences import PAUSED, Absences
+from .absences import Absences
 from .batch import Batch
+from .linking import write_transitions
 from .table import Column, Table
-from .windows import MEMBER, NEXT_STATE, PREVIOUS, STATE, Mirror, Rows, cut_compiled, cut_plain
+from .windows import PREVIOUS, STATE, Mirror, Rows, cut_compiled, cut_plain
 
 # `since` hands out at most this many numbers of images.
 MOST_PIXELS = 4_000_000
@@ -107,47 +108,41 @@ class ReplayBuffer:
 
     def add(self, chunk: Chunk) -> None:
         step = chunk.step
-        copies = np.arange(len(chunk.member))
+        copies = len(chunk.member)
         states_before = self.states.stop
         if chunk.opening is not None:
             self._open(*chunk.opening)
             self.absences.cut_chains("ray.chunk")
-            self.current = self.states.stop - len(copies) + copies
-            self.previous = np.full(len(copies), -1)
-        links = np.empty((len(copies), 4), np.int64)
-        links[:, STATE] = self.current
-        links[:, PREVIOUS] = self.previous
-        links[:, MEMBER] = chunk.member
-
-        # The final states of the episodes that ended come first, and then every copy's present state.
-        ended = np.flatnonzero(step.done)
-        rows = self.transitions.stop + copies
-        self.previous = rows.copy()
-        self.current = self.states.stop + len(ended) + copies
-        links[:, NEXT_STATE] = self.current
-        goes_on = step.alive | step.truncated
-        earlier = self.rows.frames[links[:, STATE] % self.capacity, 1:] if self.frames > 1 else None
-        if len(ended):
-            links[ended, NEXT_STATE] = self.states.stop + np.arange(len(ended))
-            self.previous[ended] = -1
-            goes_on[ended] = step.truncated[ended]
+            self.current = np.arange(self.states.stop - copies, self.states.stop)
+            self.previous = np.full(copies, -1)
+        earlier = self.rows.frames[self.current % self.capacity, 1:] if self.frames > 1 else None
+        write_transitions(
+            *self.transitions.columns.values(),
+            self.successor,
+            self.transitions.stop,
+            self.states.stop,
+            self.current,
+            self.previous,
+            chunk.member,
+            chunk.acted,
+            chunk.action,
+            step.reward,
+            step.alive,
+            step.terminated,
+            step.truncated,
+            step.paused,
+            step.done,
+        )
+        self.transitions.grow(copies)
+        if len(ended := step.done.nonzero()[0]):
             state = step.final_state[ended] if self.spec.state_size else None
             before = None if earlier is None else earlier[ended]
             self._append(step.final_obs[ended], step.final_mask[ended], state, before)
             if earlier is not None:  # an episode's first stack repeats one frame
                 earlier[ended] = self.current[ended, None]
         self._append(step.obs, step.mask, step.state, earlier)
-
-        flags = chunk.acted * ACTED + step.terminated * TERMINATED + step.truncated * TRUNCATED
-        flags += goes_on * GOES_ON
-        if step.paused.any():
-            flags += step.paused * PAUSED
         self.absences.note(chunk)
-        self.transitions.append(
-            {"links": links, "action": chunk.action, "reward": step.reward, "flags": flags}
-        )
-        self._link(rows, links[:, PREVIOUS])
-        self.reach = max(self.reach, _reach(self.frames, len(copies)))
+        self.reach = max(self.reach, _reach(self.frames, copies))
         if self.states.start:
             self._drop_oldest(self.states.stop - states_before)
 
@@ -172,26 +167,23 @@ class ReplayBuffer:
     def _drop_oldest(self, added: int) -> None:
         """States are numbered in the order of their transitions, and each starts at most one."""
         self.oldest = max(self.oldest, self.transitions.start)
-        doubtful = np.arange(self.oldest, min(self.oldest + added + self.reach, self.transitions.stop))
-        lost = self.links[doubtful % self.capacity, STATE] < self.states.start + self.reach
-        self.oldest += int(lost.sum())
-
-    def _link(self, rows: np.ndarray, previous: np.ndarray) -> None:
-        self.successor[rows % self.capacity] = -1
-        held = previous >= self.transitions.start
-        self.successor[previous[held] % self.capacity] = rows[held]
+        doubtful = self.oldest, min(self.oldest + added + self.reach, self.transitions.stop)
+        first_state = self.states.start + self.reach
+        for ring, _ in self.transitions.spans(*doubtful):
+            self.oldest += int(np.count_nonzero(self.links[ring, STATE] < first_state))
 
     def sample(self, gamma: Tensor, size: int, rng: Rng) -> Batch:
         """`size` transitions, drawn with replacement, for each member's discount in `gamma` [P]."""
         return self.batch(rng.integers(self.oldest, self.transitions.stop, (len(gamma), size)), gamma)
 
-    def batch(self, rows: Tensor, gamma: Tensor) -> Batch:
-        """The windows that start at the transitions numbered `rows` [P, B]."""
-        batch = self._cut(rows, gamma, self.n_step)
+    def batch(self, rows: Tensor, gamma: Tensor, n_step: int | None = None) -> Batch:
+        """The windows that start at the transitions numbered `rows` [P, B], by default of its `n_step`."""
+        n_step = n_step or self.n_step
+        batch = self._cut(rows, gamma, n_step)
         if not self.absences.seen:
             return batch
         steps_at = partial(self._cut, gamma=gamma, n_step=1)
-        return self.absences.mend(batch, self.rows, rows, gamma, self.n_step, steps_at)
+        return self.absences.mend(batch, self.rows, rows, gamma, n_step, steps_at)
 
     def _cut(self, rows: Tensor, gamma: Tensor, n_step: int) -> Batch:
         if applies(gamma):
@@ -245,7 +237,10 @@ class ReplayBuffer:
         self.absences.linked = True
         self.load_state_moments(state)
         rows = np.arange(self.transitions.start, self.transitions.stop)
-        self._link(rows, self.links[rows % self.capacity, PREVIOUS])
+        previous = self.links[rows % self.capacity, PREVIOUS]
+        held = previous >= self.transitions.start
+        self.successor[rows % self.capacity] = -1
+        self.successor[previous[held] % self.capacity] = rows[held]
         self.mirror.forget()
 
     def load_state_moments(self, state: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """An append-only ring of rows. A row never changes once written, so a checkpoint need save it only once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,20 +19,26 @@ class Table:
         self.start = self.stop = 0
         self.columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
-    def spans(self, start: int, stop: int) -> Iterator[tuple[slice, slice]]:
+    def spans(self, start: int, stop: int) -> list[tuple[slice, slice]]:
         """Where rows `start` to `stop` lie in the ring, and where in that range: one piece or two."""
+        pieces = []
         done = 0
         while start + done < stop:
             at = (start + done) % self.capacity
             count = min(stop - start - done, self.capacity - at)
-            yield slice(at, at + count), slice(done, done + count)
+            pieces.append((slice(at, at + count), slice(done, done + count)))
             done += count
+        return pieces
 
     def append(self, rows: Mapping[str, np.ndarray]) -> None:
         count = len(next(iter(rows.values())))
         for ring, given in self.spans(self.stop, self.stop + count):
             for name, column in self.columns.items():
                 column[ring] = rows[name][given]
+        self.grow(count)
+
+    def grow(self, count: int) -> None:
+        """By rows that have been written in place."""
         self.stop += count
         self.start = max(self.start, self.stop - self.capacity)
 

@@ -94,7 +94,7 @@ def _trial(function: Callable[..., list[Tensor]], given: list[Tensor], input_cou
     try:
         with seeded(0, given[0].device):
             before = torch.get_rng_state()
-            expected = function(*(x.clone() for x in given))
+            function(*(x.clone() for x in given))
             draws = not (given[0].is_cpu and torch.equal(before, torch.get_rng_state()))
     except user_parts.CodeError as error:  # if the fault is the code's own, the loop meets it again
         return Plan(Way.LOOPED, obstacle=f"torch.vmap cannot run it ({_gist(error.__cause__)})")
@@ -108,6 +108,8 @@ def _trial(function: Callable[..., list[Tensor]], given: list[Tensor], input_cou
     tapes = Tapes()
     replayed = []
     try:
+        with seeded(0):
+            expected = Tapes().call(function, given)
         for seed, tensors in (2, others), (1, others), (0, given):
             with seeded(seed):
                 replayed = tapes.call(function, tensors)

@@ -6,8 +6,7 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from ..kernels.calling import call as call_on_tape
-from ..recording.tape import abandon_recording, off_the_record, replay_only_while
+from ..recording.tape import abandon_recording, call_on_tape, off_the_record, replay_only_while
 from .blueprint import Call, Tensors
 from .global_generators import lend
 from .planning import Planner, Way

@@ -5,6 +5,7 @@ import pytest
 import torch
 from plain_ddpg import PlainMember
 from plain_sac import member_of
+from taping import assert_replay_is_faithful
 from teams import (
     STATED,
     TEAMS,
@@ -120,23 +121,22 @@ def test_garbage_in_the_rows_of_absent_agents_changes_nothing():
     assert not changed(clean.rows(0), dirty.rows(0))
 
 
-def trained(team, taped):
+def trained(team):
     members = [stated(**ALL, hidden=hidden) for hidden in (8, 4, 8)]
     population, replay = Population(TEAMS[team], members, 0, mutual=True), filled_replay(TEAMS[team])
     rng, memory, seen = Rng(0), np.zeros((3, 3, population.memory_size), np.float32), []
-    with computing(taped=taped):
-        for turn in range(3):
-            seen.append(population.update(weighted(replay.sample(population.gamma, 21, rng))).clone())
-            obs, mask = replay.rows.obs[turn : turn + 3], replay.rows.mask[turn : turn + 3]
-            seen.append(population.act(obs, mask, np.arange(3), rng, memory, 0.4 * turn))
-        lessons = TransferSettings(epochs=1, batches=2, loss="rlbc")
-        transfer.distill(population, 0, [1], replay, lessons, rng)
+    for turn in range(3):
+        seen.append(population.update(weighted(replay.sample(population.gamma, 21, rng))).clone())
+        obs, mask = replay.rows.obs[turn : turn + 3], replay.rows.mask[turn : turn + 3]
+        seen.append(population.act(obs, mask, np.arange(3), rng, memory, 0.4 * turn))
+    lessons = TransferSettings(epochs=1, batches=2, loss="rlbc")
+    transfer.distill(population, 0, [1], replay, lessons, rng)
     return [population.rows(member) for member in range(3)], population.totals, seen, memory
 
 
 @pytest.mark.parametrize("team", ["discrete", "mixed"])
-def test_taped_updates_acting_and_distillation_give_the_bits_of_plain_calls(team):
-    assert_close(trained(team, True), trained(team, False), rtol=0, atol=0)
+def test_taped_updates_acting_and_distillation_are_faithful(team):
+    assert_replay_is_faithful(lambda: trained(team))
 
 
 def test_an_update_never_waits_for_the_host():

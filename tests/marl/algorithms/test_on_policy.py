@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import norm
+from taping import assert_replay_is_faithful
 from teams import TEAMS, filled_replay, random_batch, seeded
 from torch import nn
 from torch.distributions import Categorical, Normal
 from torch.testing import assert_close
 
 from covey.marl.algorithms.on_policy import PolicyGradient
-from covey.marl.kernels.calling import computing
 from covey.marl.nn.likelihood import LOG_STD_RANGE, ClippedGaussian
 from covey.marl.nn.state_values import MEMORY, ValueScaling
 from covey.marl.replay.rollouts import RolloutSampler
@@ -161,15 +161,14 @@ def updated(spec, settings, device="cpu"):
 
 
 @pytest.mark.parametrize(("team", "kind"), [("discrete", {}), ("box", CENTRAL), ("mixed", CENTRAL)])
-def test_taped_updates_and_acting_give_the_bits_of_plain_calls(team, kind):
-    def results(taped):
-        with computing(taped=taped):
-            (population, replay), rng = updated(TEAMS[team], stated(**kind)), Rng(0)
-            seen = [(replay.rows.obs[i : i + 3], replay.rows.mask[i : i + 3]) for i in range(3)]
-            actions = [population.act(*x, np.zeros(3, int), rng) for x in seen]
+def test_taped_updates_and_acting_are_faithful(team, kind):
+    def results():
+        (population, replay), rng = updated(TEAMS[team], stated(**kind)), Rng(0)
+        seen = [(replay.rows.obs[i : i + 3], replay.rows.mask[i : i + 3]) for i in range(3)]
+        actions = [population.act(*x, np.zeros(3, int), rng) for x in seen]
         return population.rows(0), population.totals, actions
 
-    assert_close(results(True), results(False), rtol=0, atol=0)
+    assert_replay_is_faithful(results)
 
 
 @pytest.mark.parametrize("kind", [{}, CENTRAL])

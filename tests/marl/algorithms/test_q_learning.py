@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from plain_q import PlainQ, learner_of, stated
+from taping import assert_replay_is_faithful
 from teams import TEAMS, changed, copied, filled_replay, random_batch, seeded
 from torch.testing import assert_close
 
@@ -168,14 +169,13 @@ def test_a_stack_equals_separate_learners(kind):
 
 
 @pytest.mark.parametrize("kind", WIDE)
-def test_a_taped_update_gives_the_bits_of_a_plain_one(kind):
-    results = []
-    for taped in (True, False):
+def test_a_taped_update_is_faithful(kind):
+    def results():
         population = Population(SPEC, [stated(**KINDS[kind], target_every=2)] * 2, 0, mutual=True)
-        with computing(taped=taped):
-            errors = [population.update(weighted_batch(members=2, seed=seed)).clone() for seed in range(3)]
-        results.append(population.rows(1) | {"errors": torch.stack(errors)})
-    assert not changed(*results)
+        errors = [population.update(weighted_batch(members=2, seed=seed)).clone() for seed in range(3)]
+        return population.rows(1), errors
+
+    assert_replay_is_faithful(results)
 
 
 @pytest.mark.parametrize("kind", WIDE)

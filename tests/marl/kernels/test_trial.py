@@ -9,7 +9,7 @@ import pytest
 from tiny_runs import PROBES, SOLO, run
 
 from covey.experiments import load
-from covey.marl.kernels import adam, attention, mlp, trial, windows
+from covey.marl.kernels import adam, attention, elementwise, mlp, trial, windows
 
 ROOT = Path(__file__).parents[3]
 
@@ -31,10 +31,11 @@ def test_without_kernels_a_run_warns_once_and_learns_in_plain_torch(monkeypatch,
     def broken(*_):
         raise AttributeError("module 'numba.core.cgutils' has no attribute 'for_range'")
 
-    for module in (trial, adam, attention, mlp, windows):
+    for module in (adam, attention, elementwise, mlp, windows):
         for name, value in vars(module).items():
             if numba.extending.is_jitted(value):
                 monkeypatch.setattr(module, name, broken)
+    monkeypatch.setattr(trial, "entry_point", broken)
     learner = {"gamma": 0, "lr": 0.02, "hidden": 16, "updates_per_step": 0.5}
     result = run(SOLO, tmp_path, env=f"{PROBES}:one_buffer", steps=140, learner=learner)
     assert probes.accuracy(probes.one_buffer(), load(result.dir, "latest"), episodes=2) == 1
@@ -43,7 +44,7 @@ def test_without_kernels_a_run_warns_once_and_learns_in_plain_torch(monkeypatch,
 
 
 def test_a_kernel_that_compiles_to_wrong_numbers_is_not_trusted(monkeypatch, caplog):
-    monkeypatch.setattr(trial, "_sample", lambda *_: None)
+    monkeypatch.setattr(trial, "play", lambda *_: None)
     assert not trial.kernels_work() and "wrong numbers" in caplog.text
 
 

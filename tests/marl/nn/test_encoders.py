@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from taping import assert_replay_is_faithful
 from teams import CRITICS, changed, copied, filled_replay, learner_of, random_batch, seeded, stated
 from torch import nn
 from torch.testing import assert_close
@@ -188,15 +189,17 @@ def members_with(critic):
 
 
 @pytest.mark.parametrize("critic", CRITICS)
-def test_taped_updates_on_images_equal_plain_ones_to_the_bit(critic):
-    (taped, plain), tapes = (learner_of(SPEC, members_with(critic)) for _ in range(2)), Tapes()
-    taped.rng, plain.rng = Rng(0), Rng(0)
-    with computing():
-        for seed in range(3):
-            batch = random_batch(SPEC, 2, size=64, seed=seed)
-            tapes.call(lambda *parts: taped.update(Batch(*parts)), batch)
-            plain.update(batch)
-    assert not changed(taped.state_dict(), plain.state_dict())
+def test_taped_updates_on_images_are_faithful(critic):
+    def results():
+        learner, tapes = learner_of(SPEC, members_with(critic)), Tapes()
+        learner.rng = Rng(0)
+        for seed in range(2):
+            tapes.call(
+                lambda *parts: learner.update(Batch(*parts)), random_batch(SPEC, 2, size=64, seed=seed)
+            )
+        return learner.state_dict()
+
+    assert_replay_is_faithful(results)
 
 
 @pytest.mark.parametrize("critic", CRITICS)

@@ -7,13 +7,12 @@ import probes
 import pytest
 import torch
 from plain_q import PlainQ, learner_of, stated
-from teams import changed
+from taping import assert_replay_is_faithful
 from torch.testing import assert_close
 
 from covey.envs import make_vec
 from covey.envs.memory_tasks import cartpole_positions
 from covey.marl.acting.collection import LocalCollector
-from covey.marl.kernels.calling import computing
 from covey.marl.replay.buffer import ReplayBuffer
 from covey.marl.replay.sequences import SequenceSampler
 from covey.marl.rng import Rng
@@ -187,13 +186,14 @@ def test_an_actors_errors_become_the_first_priorities():
 
 @pytest.mark.parametrize("changes", [{"head": "iqn", "noisy": True}, {"mixer": "qmix"}])
 def test_a_recurrent_update_is_the_same_on_a_tape_and_never_waits_for_the_host(changes):
-    played, results = Played("relay", 11, **changes), []
+    played = Played("relay", 11, **changes)
     spec, batches = played.learner.spec, [played.sampler.sample(0) for _ in range(3)]
-    for taped in (True, False):
+
+    def results():
         population = Population(spec, [played.settings], 0)
-        with computing(taped=taped):
-            errors = [population.update(batch).clone() for batch in batches]
-        results.append(population.rows(0) | {"errors": torch.stack(errors)})
-    assert not changed(*results)
+        errors = [population.update(batch).clone() for batch in batches]
+        return population.rows(0), errors
+
+    assert_replay_is_faithful(results)
     remote = Population(spec, [played.settings], 0, "meta")
     assert remote.update(batches[0].map(lambda x: x.to("meta"))).shape == (1, played.settings.batch_size)

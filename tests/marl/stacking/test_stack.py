@@ -171,7 +171,7 @@ def test_random_draws_differ_by_call_and_copy_repeat_from_saved_state_and_leave_
         second.load_state_dict(first.state_dict())
         with torch.no_grad():
             second.forward(x)  # acting in between changes nothing
-        assert torch.equal(tapes.call(first.forward, [x]), second.forward(x))
+        assert_close(tapes.call(first.forward, [x]), second.forward(x))
     assert len(torch.stack(calls).sum((-2, -1)).unique()) == 3 * 2 * 2
     assert global_states() == before
 
