@@ -35,13 +35,23 @@ class _ForgivingCache:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.cache, name)
 
-    def load_overload(self, *args: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return self.cache.load_overload(*args)
+            return self._load(signature, context)
         except Exception:  # a damaged pickle can raise anything
             with suppress(OSError):
                 self.cache.flush()  # an empty index, so that the kernel is compiled and saved anew
             return None
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        """numba's own method first imports its whole compiler. Compiled code needs only the runtime."""
+        try:
+            from numba.core.runtime import rtsys
+
+            rtsys.initialize(context)
+            return self.cache._load_overload(signature, context)
+        except (ImportError, AttributeError):  # a later numba
+            return self.cache.load_overload(signature, context)
 
     def save_overload(self, *args: Any) -> None:
         try:

@@ -163,9 +163,7 @@ def word(builder: Any, arguments: Any, index: Any) -> Any:
     return _emit_word(builder, arguments, index)
 
 
-@intrinsic(prefer_literal=True)
-def words(_: Any, arguments: Any, first: Any, count: Any) -> Any:
-    """`count` of a kernel's arguments, from the `first` on. `count` is a constant."""
+def _words(_: Any, arguments: Any, first: Any, count: Any) -> Any:
     if not isinstance(count, types.IntegerLiteral):
         return None
     result = types.UniTuple(types.int64, count.literal_value)
@@ -175,6 +173,10 @@ def words(_: Any, arguments: Any, first: Any, count: Any) -> Any:
         return context.make_tuple(builder, result, [_emit_word(builder, values[0], at) for at in places])
 
     return result(Address, Count, count), generate
+
+
+# words(arguments, first, count): `count` of a kernel's arguments, from the `first` on. `count` is a constant.
+words: Any = intrinsic(prefer_literal=True)(_words)
 
 
 @instruction(types.float32, types.int64)

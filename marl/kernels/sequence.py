@@ -15,7 +15,7 @@ def entry_point(compiled: Any) -> int:
     """Where the machine code of a `kernel(first, last, scratch, arguments)` starts, as a C function."""
     signature = (types.int64,) * 4
     compiled.compile(signature)
-    return types.CompileResultWAP(compiled.overloads[signature]).address
+    return types.CompileResultWAP(compiled.overloads[signature]).__wrapper_address__()
 
 
 @instruction(types.none, Count, Count, Address, Address)

@@ -95,7 +95,7 @@ def where(test: Test, then: Vector | float, otherwise: Vector | float) -> Vector
 
 
 def is_nan(x: Vector) -> Test:
-    return x != x
+    return Test(x.builder, x.builder.fcmp_unordered("uno", x.value, x.value))
 
 
 def maximum(a: Vector, b: Vector) -> Vector:

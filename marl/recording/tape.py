@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -165,7 +165,7 @@ class _Recorder(TorchDispatchMode):
                 return changed
             self.program.add(self._bound(func, args, kwargs))
             return func(*args, **kwargs)
-        result = func(*args, **kwargs)
+        result: Any = func(*args, **kwargs)
         results: list[Any] = list(result) if isinstance(result, tuple | list) else [result]
         if not all(isinstance(x, Tensor | None) for x in results):
             raise RuntimeError(f"{func} hands a tensor's value to Python, which a tape cannot repeat")
@@ -175,7 +175,7 @@ class _Recorder(TorchDispatchMode):
             return result
         results = [x if x is None else self._moved_in(x) for x in results]
         if name in _CONSTANT:
-            self._copy(results[0], result)
+            self._copy(results[0], cast(Tensor, result))
         elif name in _ONLY_ALLOCATE or (
             all(x is not None for x in results) and self._lowered(func, args, kwargs, results)
         ):
