@@ -45,7 +45,7 @@ class VecEnv(ABC):
         if wrappers.observation_noise:
             self._noise = ObservationNoise(wrappers.observation_noise, spec, buffers, self._step)
             self._step = self._step._replace(obs=self._noise.obs, final_obs=self._noise.final_obs)
-        self._continuous = spec.slot_choices == 0
+        self._continuous = np.broadcast_to(spec.slot_choices == 0, buffers.actions.shape).copy()
         self._highest = np.full(buffers.actions.shape, np.finfo(np.float32).max, np.float32)
         self._lowest = -self._highest
         np.copyto(self._lowest, 0, where=~self._continuous)

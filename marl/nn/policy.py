@@ -101,12 +101,12 @@ class Policy(nn.Module):
         rate = self.last_exploration if rate is None else rate
         rates = np.full(len(obs), rate, np.float32) if self.explores and rng is not None else None
         inputs = [obs, mask, memory if remembers else None, rates]
-        if not self.scaling.mean.is_cpu:
-            inputs = [None if x is None else torch.from_numpy(x).to(self.scaling.mean.device) for x in inputs]
+        if not (mean := self.scaling.mean).is_cpu:
+            inputs = [None if x is None else torch.from_numpy(x).to(mean.device) for x in inputs]
         actions, remembered = self.tapes.call(partial(self._act, rng), inputs, rng)
         if memory is not None and remembers:
-            memory[:] = remembered.numpy(force=True)[members, np.arange(len(obs))]
-        return actions.numpy(force=True).copy()
+            memory[:] = remembered.cpu().numpy()[members, np.arange(len(obs))]
+        return actions.cpu().numpy().copy()
 
     @torch.no_grad()
     def _act(
