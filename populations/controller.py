@@ -69,7 +69,7 @@ class Controller:
         self.teaching = Teaching(population, replay, self.scores, settings, seed, evaluate, self.own.method)
         self.rng = np.random.default_rng(derive_seed(seed, "selection"))
         self.step = self.recompute_at = 0
-        self.next_transfer = start + (plan.every if plan.trigger == "fixed" else plan.least_gap)
+        self.next_transfer = start + plan.first_wait
         self.dominated = False  # whether the latest step ended an episode with one member far ahead
         self.episode_length = 0.0  # a running mean over training episodes
         self.chances = np.full(size, 1 / size)
@@ -197,11 +197,10 @@ class Controller:
     def reschedule(self, copies: int) -> None:
         """For a fork with other transfers: they fall as in a run that always had them, from this step on."""
         plan = self.plan
-        if plan.trigger == "fixed":
-            passed = max(0, self.step - copies - self.start) // plan.every
-            self.next_transfer = self.start + (passed + 1) * plan.every
-        else:
-            self.next_transfer = max(self.step, self.start + plan.least_gap)
+        due = self.step
+        if plan.trigger == "fixed":  # a multiple that the latest step has crossed is still to be served
+            due = self.start + (1 + (self.step - copies - self.start) // plan.every) * plan.every
+        self.next_transfer = max(due, self.start + plan.first_wait)
         self.recompute_at = 0
 
     def _next_multiple(self, interval: int) -> int:

@@ -62,6 +62,7 @@ class TransferSettings(Section):
     method: str = "distill"
     trigger: Literal["fixed", "adaptive"] = "fixed"
     every: int = Field(default=5000, ge=1)
+    delay: int = Field(default=0, ge=0)  # intervals that pass without a transfer at first
     threshold: float = Field(default=0.8, gt=0, le=1)
     least_gap: int = Field(default=1000, ge=1)
     teacher: Literal["best", "random", "worst", "ensemble"] = "best"
@@ -100,6 +101,11 @@ class TransferSettings(Section):
         if unknown := [key for key in keys if key not in Member.model_fields]:
             raise ValueError(f"population.transfer.perturb: {not_by_member(unknown[0])}")
         return keys
+
+    @property
+    def first_wait(self) -> int:
+        """The fewest steps from the end of the warm-up to the first transfer."""
+        return (1 + self.delay) * (self.every if self.trigger == "fixed" else self.least_gap)
 
     @property
     def has_teacher(self) -> bool:

@@ -167,6 +167,11 @@ population.transfer.method=reset:
   population.transfer.students: in_turn
 on_policy, learner.lstm:
   population.transfer.method: copy
+# At first a member that does nothing outscores one that is learning to move, and would replace it.
+search, off_policy, not population.transfer.every:
+  population.transfer.delay: 3
+search, off_policy, team, not population.transfer.every:
+  population.transfer.delay: 1
 search:
   population:
     score: {source: evaluation}

@@ -102,6 +102,7 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
     config = _isolated(config, trial.clash, one.batched)
     config = config.changed({"workers": _workers(config, factory, one)})
     _warn_if_nothing_is_learned(config)
+    _warn_if_nothing_is_tuned(config)
     return resolve_device(config)
 
 
@@ -229,6 +230,16 @@ def _workers(config: Config, factory: Factory | None, one: VecEnv) -> int:
         return 0
     with open_envs(config, factory, config.num_envs, config.seed) as envs:
         return suggest_workers(envs)
+
+
+def _warn_if_nothing_is_tuned(config: Config) -> None:
+    population = config.population
+    first = config.replay.start + population.transfer.first_wait
+    if population.search and population.transfer.has_teacher and config.steps <= first:
+        log.warning(
+            f"population.search: steps={config.steps} ends before the first transfer at step {first}, so members "
+            "keep their draws; give more steps, or a smaller population.transfer.every"
+        )
 
 
 def _warn_if_nothing_is_learned(config: Config) -> None:

@@ -144,4 +144,4 @@ def _pace(config: Config) -> tuple[float, ...]:
 
 
 def _schedule(config: Config) -> dict[str, Any]:
-    return config.population.transfer.model_dump(include={"method", "trigger", "every", "least_gap"})
+    return config.population.transfer.model_dump(include={"method", "trigger", "every", "delay", "least_gap"})

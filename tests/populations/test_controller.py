@@ -78,6 +78,16 @@ def test_a_fixed_transfer_happens_whenever_the_steps_since_the_warm_up_cross_the
     assert [event["step"] for event in events] == [35, 56, 77, 98]
 
 
+def test_a_delay_skips_the_first_transfers_and_a_fork_keeps_the_schedule():
+    whole, forked = controller_of(start=10, every=20, delay=2), controller_of(start=10, method="none")
+    assert [event["step"] for _ in range(11) for event in advance(whole, {0: 1})] == [70, 90, 110]
+    for step in range(10, 111, 10):
+        advance(forked)
+        whole.load_state_dict(forked.state_dict())
+        whole.reschedule(copies=10)
+        assert whole.next_transfer == min(due for due in (70, 90, 110) if due >= step)
+
+
 def test_an_adaptive_transfer_needs_a_clear_lead_an_episodes_end_and_the_least_gap():
     controller = controller_of(({}, {}), trigger="adaptive", threshold=0.8, least_gap=30)
     clear, close = {0: 0, 1: np.log(4.1)}, {0: 0, 1: np.log(3.9)}

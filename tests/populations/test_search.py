@@ -204,10 +204,16 @@ def test_a_search_that_cannot_work_is_refused_with_the_reason(words, message):
         resolve(make_config(None, parse_overrides(["env=Pendulum-v1", *size, *words])))
 
 
-def test_a_searched_key_that_has_no_effect_is_pointed_out(caplog):
-    words = ["env=CartPole-v1", "population.size=2", "population.search.entropy_target={uniform: [-2, 0]}"]
+def test_a_searched_key_without_effect_and_a_run_too_short_to_tune_are_pointed_out(caplog):
+    words = [
+        "env=CartPole-v1",
+        "steps=9000",
+        "population.size=2",
+        "population.search.entropy_target={uniform: [-2, 0]}",
+    ]
     resolve(make_config(None, parse_overrides(words)))
     assert "population.search.entropy_target has no effect without an agent with Box actions" in caplog.text
+    assert "ends before the first transfer at step 9000" in caplog.text
 
 
 SEARCH = {
