@@ -237,13 +237,15 @@ def _warn_if_nothing_is_tuned(config: Config) -> None:
     first = config.replay.start + population.transfer.first_wait
     if population.search and population.transfer.has_teacher and config.steps <= first:
         log.warning(
-            f"population.search: steps={config.steps} ends before the first transfer at step {first}, so members "
-            "keep their draws; give more steps, or a smaller population.transfer.every"
+            f"population.search: steps={config.steps} ends before the first transfer at step {first}, "
+            "so members keep their draws; give more steps, or a smaller population.transfer.every"
         )
 
 
 def _warn_if_nothing_is_learned(config: Config) -> None:
-    rollout = config.learner.rollout * config.num_envs if isinstance(config.learner, OnPolicySettings) else 0
+    rollout = 0
+    if isinstance(config.learner, OnPolicySettings) and not config.teachers.only:
+        rollout = config.learner.rollout * config.num_envs
     if config.steps < config.replay.start + max(1, rollout):
         log.warning(
             f"nothing will be learned: steps={config.steps} ends within replay.start={config.replay.start}"

@@ -119,6 +119,8 @@ def _draw(axes: Axes, key: str, all_stages: list[Stage], line: list[Stage], ends
         axes.set_yticks(range(len(names)), names, parse_math=False)
     elif 0 < LOG_RATIO * min(values) < max(values):
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")  # the default is mathematics, which figures here do not parse
+        axes.minorticks_off()
     axes.set_xlim(0, 1.02 * max(1, ends[0]))
     describe(axes, key, "")
 

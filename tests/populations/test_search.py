@@ -249,7 +249,8 @@ def test_a_search_replaces_the_worst_resumes_to_the_same_bits_and_leaves_the_win
     winner = yaml.safe_load((whole.dir / "winner.yaml").read_text())
     last = lineage(stages(Record.read(whole.dir), 4), whole.best_member, whole.best_step)[-1]
     assert last.values == {key: (winner["learner"] | winner["replay"])[key] for key in last.values}
-    assert "Lineage" in (whole.dir / "report.html").read_text("utf-8")
+    page = (whole.dir / "report.html").read_text("utf-8")
+    assert "Lineage" in page and "mathdefault" not in page
     alone = train(whole.dir / "winner.yaml", steps=2, report=False, out=tmp_path / "alone", quiet=True)
     assert alone.member_steps == [2]
 

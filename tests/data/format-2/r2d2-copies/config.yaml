@@ -1,0 +1,163 @@
+env: CartPole-v1
+env_args: {}
+wrappers:
+  time_limit: null
+  termination_is_time_limit: null
+  delay_reward: 0
+  observation_noise: 0.0
+  atari: false
+  frame_stack: 1
+  clip_reward: false
+  team: null
+  follow_absent: true
+  reset_options: null
+  action_masks: true
+  joint_actions: 64
+roles: null
+algo: r2d2
+steps: 60
+stop_at_return: null
+seed: 0
+init_from: null
+fork_from: null
+num_envs: 2
+workers: 0
+actors: 0
+ray:
+  address: null
+  timeout: 30
+  cpus: null
+  gpus: null
+  chunk: null
+  sync: 100
+  evaluators: 1
+env_timeout: 60
+threads: 1
+device: cpu
+precision: fp32
+eager: false
+out: r2d2-copies
+report: false
+learner:
+  hidden: 4
+  depth: 2
+  layer_norm: true
+  activation: relu
+  share_weights: false
+  encoder: none
+  network: null
+  extra_loss: null
+  lstm: true
+  sequence: 4
+  lr: 0.002
+  gamma: 0.99
+  batch_size: 8
+  observation_scaling: running
+  observation_clip: 10.0
+  reward_scaling: robust
+  tau: 0.05
+  updates_per_step: 0.25
+  update_every: 1
+  bonus: 0.0
+  bonus_lr: 0.001
+  burn_in: 4
+  overlap: 0.5
+  priority_mix: 0.9
+  head: scalar
+  atoms: 51
+  support:
+  - -100.0
+  - 100.0
+  quantiles: 8
+  dueling: true
+  noisy: false
+  mixer: none
+  double: true
+  td_lambda: 0.0
+  munchausen: false
+  pal: false
+  gap_weight: 0.9
+  munchausen_temperature: 0.03
+  huber: 10.0
+  gradient_clip: 10.0
+  target_every: null
+  epsilon: linear:10000,1,0.05
+replay:
+  capacity: 100
+  start: 20
+  n_step: 5
+  prioritized: true
+  alpha: 0.6
+  beta: linear:100000,0.4,1
+  epsilon: 0.001
+population:
+  size: 2
+  members: null
+  search: {}
+  score:
+    source: training
+    window: 5
+    role: null
+    episodes: auto
+    reset: true
+  selection:
+    rule: softmax
+    temperature: 1.0
+    epsilon: 0.1
+    standardize: true
+    floor: 0.3
+    every: null
+  transfer:
+    method: copy
+    trigger: fixed
+    every: 34
+    delay: 0
+    threshold: 0.8
+    least_gap: 1000
+    teacher: best
+    students: all
+    share: 0.25
+    parts: both
+    loss: plain
+    kl_weight: 0.8
+    lr: 0.001
+    batch_size: 32
+    epochs: 5
+    batches: 60
+    reinitialize: false
+    recover: true
+    pull: 0.0
+    pull_steps: null
+    inherit_returns: false
+    evaluate_first: true
+    perturb: []
+    perturb_factor: 1.25
+    redraw: 0.1
+    audit_returns: false
+    audit_after: null
+teachers:
+  runs: []
+  weight: linear:20000,1,0
+  only: false
+  replay: false
+eval:
+  every: 1000
+  episodes: 1
+  final_episodes: 1
+  copies: 10
+  max_length: 10000
+  deterministic: true
+  video: false
+  env_args: {}
+  objective: return
+  minimize: false
+log:
+  every: 20
+  info:
+    sum: []
+    mean: []
+  trackers: []
+callbacks: []
+checkpoint:
+  every: 50000
+  seconds: 600
