@@ -17,7 +17,7 @@ from .selection import Rule, optimistic, probabilities, softmax_weights
 from .settings import PopulationSettings
 from .teaching import Evaluate, Event, Method, Teaching
 
-# Under `score.episodes: auto`, each member's trial takes about this share of `transfer.every` in steps.
+# Under `score.episodes: by_length`, each member's trial takes about this share of `transfer.every` in steps.
 TRIAL_SHARE = 0.5
 # Of the latest episodes, in the running mean of lengths.
 LENGTH_WEIGHT = 0.2
@@ -125,7 +125,7 @@ class Controller:
         episodes = self.settings.score.episodes
         if episodes is None:
             return Trial("ranking", most)
-        if episodes == "auto":
+        if episodes == "by_length":
             affordable = TRIAL_SHARE * self.plan.every / (self.episode_length or np.inf)
             episodes = min(most, max(1, round(affordable)))
         return Trial(f"transfer at {self.step}", episodes)

@@ -19,7 +19,8 @@ EXPLORATION = ("noise", "epsilon")
 
 
 def _optional(field: FieldInfo) -> Any:
-    kind = field.annotation | None  # pyright: ignore[reportOptionalOperand]
+    given: Any = field.annotation
+    kind = given | None
     return Annotated[kind, *field.metadata] if field.metadata else kind, None
 
 

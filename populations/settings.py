@@ -34,7 +34,7 @@ class ScoreSettings(Section):
     source: Literal["training", "evaluation"] = "training"
     window: int = Field(default=5, ge=1)
     role: str | None = None
-    episodes: Annotated[int, Field(ge=1)] | Literal["auto"] | None = None
+    episodes: Annotated[int, Field(ge=1)] | Literal["by_length"] | None = None
     reset: bool = False
 
 

@@ -17,7 +17,7 @@ always:
   wrappers: {follow_absent: true, action_masks: true}
   learner: {layer_norm: true, reward_scaling: robust}
   population:
-    score: {episodes: auto, reset: true}
+    score: {episodes: by_length, reset: true}
     transfer: {recover: true}
 
 # Copies of the environment

@@ -1,6 +1,8 @@
 """All that a checkpoint holds: the learners, the replay, the environments and the counters."""
 
+import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ...envs.spaces.spec import Spec
@@ -67,7 +69,8 @@ class RunState:
         self.replay = ReplayBuffer(spec, config.replay.capacity, config.replay.n_step, device)
         self.sampler = sampler = self._make_sampler()
         self.evaluator = self._make_evaluator(eval_envs)
-        self.controller: Controller = Controller(
+        run = weakref.proxy(self)  # a cycle would keep the replay alive after the run
+        self.controller = Controller(
             self.population,
             StoredSequences(sampler)
             if isinstance(sampler, SequenceSampler) and learner.lstm
@@ -75,7 +78,7 @@ class RunState:
             config.population,
             config.replay.start,
             seed,
-            lambda members: self.evaluator.scores(members, self.controller.trial(config.eval.episodes)),
+            lambda members: run.evaluator.scores(members, run.controller.trial(config.eval.episodes)),
             OwnParts(*own_functions(config.population)),
             self.evaluator.objective,
             lambda: not sampler.pending,
@@ -100,7 +103,7 @@ class RunState:
                 population.peers.mutual or config.population.transfer.pull or config.teachers.runs
             )
         if isinstance(sampler, SequenceSampler) and sampler.memories:
-            population.on_copy = sampler.copy_memories
+            population.on_copy = partial(SequenceSampler.copy_memories, weakref.proxy(sampler))
         return sampler
 
     def _make_evaluator(self, envs: VecEnv) -> Evaluator:

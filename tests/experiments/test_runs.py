@@ -34,8 +34,9 @@ def test_the_result_counts_everything_over_all_members(tmp_path):
     assert sum(result.member_steps) == sum(result.actor_steps) == result.steps == 120
     assert result.updates == 3 * (120 - 40) // 4
     assert result.transfer_updates == 2 * 2  # at step 80: two students, two batches
-    # Twice, two episodes for each member and for the leader again; then three for the winner.
-    assert result.eval_steps == 13 * (2 * 2 * (3 + 1) + 3)
+    # Twice, two episodes for each member and for the leader again; then three for the winner. The transfer
+    # has two for each member as well, which take about half of its interval.
+    assert result.eval_steps == 13 * (2 * 2 * (3 + 1) + 3 + 2 * 3)
 
 
 def test_returns_are_the_true_ones_whatever_the_wrappers_pay(tmp_path):

@@ -171,7 +171,7 @@ def test_a_transfer_voids_the_evaluations_of_its_students_alone():
 
 
 def test_each_transfer_has_new_episodes_and_as_many_as_its_interval_affords():
-    controller = controller_of(score={"episodes": "auto"}, every=1000)
+    controller = controller_of(score={"episodes": "by_length"}, every=1000)
     first = controller.trial(10)
     advance(controller, {0: 1}, length=100)
     assert (first.episodes, controller.trial(10).episodes, controller.trial(3).episodes) == (1, 5, 3)

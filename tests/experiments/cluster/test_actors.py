@@ -179,7 +179,9 @@ def test_a_finished_runs_replay_and_population_are_freed_at_once(residents, tmp_
     monkeypatch.setattr(RunState, "__init__", remembered)
     gc.disable()
     try:
-        run(POPULATION, tmp_path / "run", **ACTORS | {"actors": actors}, steps=100)
+        run(
+            POPULATION, tmp_path / "run", **ACTORS | {"actors": actors, "learner.lstm": not actors}, steps=100
+        )
         assert [part() for part in parts] == [None, None]
     finally:
         gc.enable()

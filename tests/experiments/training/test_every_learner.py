@@ -149,6 +149,8 @@ def test_it_takes_the_other_transfers(algo, method, tmp_path):
 
 
 @pytest.mark.parametrize("algo", sorted(ON_POLICY | RECURRENT))
-def test_a_population_that_cannot_share_a_replay_is_refused_with_the_reason(algo, tmp_path):
-    with pytest.raises(InputError, match=r"population.*(on-policy|recurrent)"):
-        run(tiny(algo), tmp_path / "run", population={"size": 2})
+def test_it_forms_a_population_whose_members_teach_each_other(algo, tmp_path):
+    transfer = {"every": 30, "epochs": 1, "batches": 2, "batch_size": 8}
+    result = run(tiny(algo), tmp_path / "run", population={"size": 2, "transfer": transfer})
+    assert result.transfer_updates == 2 * len(events(result.dir, "transfer")) == 4
+    assert not events(result.dir, "diverged")

@@ -41,7 +41,7 @@ def test_truncation_bootstraps_and_termination_does_not(tmp_path):
         ("algo=a2c learner.epochs=4", "give algo=ppo or mappo"),
         ("algo=a2c learner.batch_size=16", "give at least 64"),
         ("algo=ppo learner.bonus=0.1", "algo=ppo has no such setting"),
-        ("algo=ppo population.transfer.method=extra_updates", "population: .*on-policy"),
+        ("algo=ppo population.transfer.method=extra_updates", "extra_updates .*on-policy"),
     ],
 )
 def test_settings_that_make_no_sense_on_policy_are_refused(words, message):

@@ -249,7 +249,9 @@ def test_a_student_learns_the_teachers_returns_and_its_targets_follow(kind):
     assert all(torch.equal(x, rows[name[7:]]) for name, x in rows.items() if name.startswith("target_"))
     if kind == "qmix":
         batch = replay.batch(torch.arange(16)[None], population.gamma[:1])
-        teacher, student = (cohort._outputs_and_team_q(batch, None)[1] for cohort in population.cohorts)
+        teacher, student = (
+            cohort._outputs_and_team_q(cohort._rows(batch), None)[1] for cohort in population.cohorts
+        )
         assert (student - teacher).std() < 0.2 * teacher.std()
 
 

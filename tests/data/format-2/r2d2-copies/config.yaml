@@ -98,7 +98,7 @@ population:
     source: training
     window: 5
     role: null
-    episodes: auto
+    episodes: by_length
     reset: true
   selection:
     rule: softmax

@@ -103,7 +103,7 @@ population:
     source: evaluation
     window: 5
     role: null
-    episodes: auto
+    episodes: by_length
     reset: true
   selection:
     rule: softmax

@@ -47,6 +47,7 @@ def test_dead_actors_are_restarted_and_a_killed_learner_resumes(tmp_path):
     (tmp_path / "marked.py").write_text(MARKED)
     own = {"env": f"{tmp_path / 'marked.py'}:Marked", "actors": 1, "steps": 10**6, "ray.chunk": 10}
     own |= {"replay.prioritized": True, "eval.every": 10**6}
+    own["population.transfer.evaluate_first"] = False  # so that the actor alone steps the environment
     folder, file = tmp_path / "run", config_file(POPULATION, tmp_path / "run.yaml", **own)
     with Command("train", file, f"out={folder}") as learner:
 
