@@ -46,7 +46,7 @@ class _ForgivingCache:
     def _load(self, signature: Any, context: Any) -> Any:
         """numba's own method first imports its whole compiler. Compiled code needs only the runtime."""
         try:
-            from numba.core.runtime import rtsys
+            from numba.core.runtime.nrt import rtsys
 
             rtsys.initialize(context)
             return self.cache._load_overload(signature, context)
