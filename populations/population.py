@@ -83,6 +83,7 @@ class Population:
         # The learner's metrics, summed over the updates since they were last read.
         self.totals = torch.zeros(len(self.metric_names), self.size, spec.num_agents, device=device)
         self.summed = 0
+        self._finite_at: int | None = None  # the `summed` at which they were last seen to be finite
         self._captures = self.gamma.is_cuda and not (parts.eager or parts.parts)
         self._own_exploration = not variety.varied.isdisjoint(EXPLORATION)
         self._forget_recordings()
@@ -288,7 +289,8 @@ class Population:
 
     def diverged(self) -> dict[int, int]:
         """The members whose loss has stopped being finite, each with the first agent that it struck."""
-        if math.isfinite(self.totals.sum()):
+        if self._finite_at == self.summed or math.isfinite(self.totals.sum()):
+            self._finite_at = self.summed
             return {}
         struck = (~self.totals.isfinite().all(0)).cpu().numpy()
         return {self.order[slot]: int(agents.argmax()) for slot, agents in enumerate(struck) if agents.any()}
@@ -316,7 +318,7 @@ class Population:
         if self.pacing:
             means = means * self.summed / (self.summed - self.pacing.read_skipped()).clip(min=1)
         self.totals.zero_()
-        self.summed = 0
+        self.summed = self._finite_at = 0
         return dict(zip(self.metric_names, means, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
@@ -348,3 +350,4 @@ class Population:
         for name, total in zip(self.metric_names, self.totals, strict=True):
             total.copy_(total.new_tensor(state["totals"].get(name, 0.0)))  # a later release may log more
         self.summed = state["summed"]
+        self._finite_at = None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ...envs.errors import InputError, RunError, did_you_mean
+from . import importing
 from .report_flags import add_report_flags
 
 # These take the original scripts' flags, and parse them themselves.
@@ -135,7 +136,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise InputError(import_module(".hints", __package__).as_setting(unknown[0], words))
         if unknown:
             commands[name].error(f"unrecognized arguments: {' '.join(unknown)}")
-        return getattr(import_module(".commands", __package__), f"run_{name}")(arguments) or 0
+        with importing.quickly():
+            run = getattr(import_module(".commands", __package__), f"run_{name}")
+        return run(arguments) or 0
     except (InputError, RunError) as error:
         print(f"covey {name}: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -18,6 +18,7 @@ from ..config.words import as_number
 from ..reports.options import Options
 from ..reports.tables import return_format
 from ..training.result import Result
+from . import importing
 from .report_flags import report_options
 
 MOST_INFO = 8  # numbers in a printed line; result.json and --json have all
@@ -34,7 +35,8 @@ def run_train(arguments: Namespace) -> None:
             "name a preset (see `covey list`) or a YAML file, or give env=... algo=... steps=..."
         )
     config = make_config(source, parse_overrides(words))
-    from ..runs import start
+    with importing.quickly():
+        from ..runs import start
 
     with redirect_stdout(sys.stderr):  # standard output is for the result, whatever an environment prints
         result = start(config, run_name(source, config))
@@ -43,8 +45,9 @@ def run_train(arguments: Namespace) -> None:
 
 def run_resume(arguments: Namespace) -> None:
     settings = parse_overrides(arguments.settings)
-    from ..runs import resume
-    from ..training.restoring import check_resumable
+    with importing.quickly():
+        from ..runs import resume
+        from ..training.restoring import check_resumable
 
     check_resumable(settings, arguments.run)
     with redirect_stdout(sys.stderr):
@@ -54,7 +57,8 @@ def run_resume(arguments: Namespace) -> None:
 
 def run_fork(arguments: Namespace) -> None:
     settings = parse_overrides(arguments.settings)
-    from ..derived import fork
+    with importing.quickly():
+        from ..derived import fork
 
     with redirect_stdout(sys.stderr):
         result = fork(arguments.run, settings)
@@ -65,7 +69,8 @@ def run_distill(arguments: Namespace) -> None:
     # A folder's name may have a = in it.
     others = [word for word in arguments.settings if "=" not in word or user_path(word).is_dir()]
     settings = parse_overrides([word for word in arguments.settings if word not in others])
-    from ..derived import distill
+    with importing.quickly():
+        from ..derived import distill
 
     with redirect_stdout(sys.stderr):
         result = distill([arguments.run, *others], settings)
@@ -83,7 +88,8 @@ def run_eval(arguments: Namespace) -> None:
     episodes = arguments.episodes and whole_number("--episodes", arguments.episodes, 1)
     seed = whole_number("--seed", arguments.seed, 0)
     video = None if arguments.video is None else _file_to_write(arguments.video, ".mp4", ".gif")
-    from ..policies.scoring import score_run
+    with importing.quickly():
+        from ..policies.scoring import score_run
 
     with redirect_stdout(sys.stderr):
         score = score_run(

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ...envs.spaces.spec import Spec
 from ...envs.vector.info import Info, Rule
@@ -29,6 +28,8 @@ def summarise(played: Evaluation, spec: Spec, rules: Mapping[str, Rule]) -> Summ
     mean = float(each.mean())
     interval: list[float | None] = [None, None]
     if count > 1:
+        from scipy.special import stdtrit  # slow to import, and a run's first step need not wait for it
+
         half = float(stdtrit(count - 1, 0.975) * each.std(ddof=1)) / math.sqrt(count)
         interval = [mean - half, mean + half]
     info = InfoMeans(rules, played.info)
