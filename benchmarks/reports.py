@@ -18,15 +18,25 @@ SEEDS = 5
 ROWS = 100  # of metrics in each made-up run, with an evaluation in every fifth
 
 
-def cpu_seconds(*arguments: str | Path) -> float:
+def cpu_seconds(*arguments: str | Path, **variables: str) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=os.environ | ONE_THREAD)
+    env = os.environ | ONE_THREAD | variables
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=env)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def covey(*arguments: str | Path) -> float:
-    return cpu_seconds("-m", "covey.experiments", *arguments)
+def covey(*arguments: str | Path, **variables: str) -> float:
+    return cpu_seconds("-m", "covey.experiments", *arguments, **variables)
+
+
+def compiling(folder: Path, *words: str) -> float:
+    """What a first run takes beyond a second."""
+    first, second = (
+        covey("train", *words, "report=false", f"out={folder / name}", NUMBA_CACHE_DIR=str(folder / "cache"))
+        for name in ("first", "second")
+    )
+    return first - second
 
 
 def make_up_study(folder: Path, template: Path, variants: int) -> None:
@@ -84,6 +94,8 @@ def measure() -> list[Row]:
             for turn in range(5)
         ]
         torch, bare, reported = np.median(times, axis=0)
+        sac = compiling(folder / "sac", "env=Pendulum-v1", "steps=1100")
+        maac = compiling(folder / "maac", "rover-tower", "steps=6000")
         make_up_study(folder / "hundred", folder / "template", 100)
         study = covey("report", folder / "hundred")
         make_up_study(folder / "thousand", folder / "template", 1000 // SEEDS)
@@ -97,6 +109,7 @@ def measure() -> list[Row]:
             f"{bare / torch:.2f} times",
         ),
         ("The same with its report", f"{reported / torch:.2f} times"),
+        ("Compiling, in a first run of `sac` and of `rover-tower`", f"{sac:.1f} and {maac:.1f} s"),
         (f"The report of a study with 100 variants of {SEEDS} seeds", f"{study:.1f} s"),
         (f"`results` of 1,000 runs with {ROWS} rows of metrics each", f"{frames:.1f} s"),
     ]
