@@ -22,7 +22,18 @@ from .training.result import Result
 # By default a student is as wide as it can be with at most this share of the weights of its teacher's policy.
 STUDENT_SHARE = 0.1
 # What a student takes over of its teacher's config: the task, and how it is scored.
-_TASK = ("env", "env_args", "wrappers", "roles", "algo", "num_envs", "workers", "env_timeout", "eval")
+_TASK = (
+    "env",
+    "env_args",
+    "wrappers",
+    "roles",
+    "sides",
+    "algo",
+    "num_envs",
+    "workers",
+    "env_timeout",
+    "eval",
+)
 # Keys of the teacher's learner that concern reinforcement learning alone, or that imitation has defaults for.
 _NOT_TAKEN = {"lr", "critic_lr", "batch_size", "updates_per_step", "update_every", "epochs", "rollout"}
 _NOT_TAKEN |= {"bonus", "bonus_lr", "td_lambda", "sequence", "overlap", "priority_mix", "extra_loss"}

@@ -16,7 +16,7 @@ from ..marl.kernels.lanes import LANES
 from ..marl.rng import derive_seed
 from ..marl.user_parts import CodeError, UserParts
 from .cluster.training import ActorRunner, with_actors
-from .config.functions import Factory, anchored, name_callbacks, name_functions
+from .config.functions import Factory, anchored, name_callbacks, name_functions, name_scripts
 from .config.own_parts import name_objects, named_parts, parts_of
 from .config.reading import expand, merge, write_settings
 from .config.resolving import check_workers, open_envs, resolve, resolve_device
@@ -64,7 +64,8 @@ def train(
         **settings: Config keys, laid over `config`. A section is a dict, as in `learner={"lr": 3e-4}`.
             `env` is an id, `file.py:factory`, `package.module:factory`, or a function that makes the
             environment. `callbacks` is a list of such names, or of the objects themselves. So may `algo`,
-            and `learner`'s `network`, `encoder`, `critic` and `extra_loss`, be one's own code.
+            and `learner`'s `network`, `encoder`, `critic` and `extra_loss`, be one's own code, and so
+            may each of `opponents`.
 
     Returns:
         The run's folder, its budget and its score.
@@ -89,7 +90,7 @@ def train(
     settings = expand(settings)
     factory = name_functions(settings)
     callbacks = name_callbacks(settings)
-    objects = name_objects(settings)
+    objects = name_objects(settings) | name_scripts(settings)
     chosen = make_config(config, settings)
     with UserParts(objects).in_use():
         return start(chosen, run_name(config, chosen), factory, quiet, on_log, callbacks=callbacks)
@@ -112,7 +113,8 @@ def start(
     """
     config = resolve(with_encoding_of_source(config), factory)
     write_settings(config.model_dump())  # refuses what cannot be stored, before any folder exists
-    pickles = pickled(user_parts.current().parts, named_parts(config))
+    objects = user_parts.current().parts
+    pickles = pickled(objects, named_parts(config))
     check_evaluation(config, factory)
     check_filming(config, factory)
     if config.ray.address and not config.actors:
@@ -120,7 +122,7 @@ def start(
     with _built(config, factory, callbacks) as state:
         fork = take_over(state, config.fork_from) if config.fork_from else None
         if not fork:
-            begin(state)
+            begin(state, objects)
         details: dict[str, Any] = {"vector_lanes": LANES}
         if original:
             details["original"] = original
@@ -252,7 +254,7 @@ def _run(
         writers = [WRITERS[command](state, logs, **options) for command, options in original.items()]
         listeners: list[OnLog] = [trackers.log]
         if not config.actors:  # with actors, the evaluators film
-            listeners.append(film_leader(config, factory, folder.absolute, state.population.policy))
+            listeners.append(film_leader(config, factory, folder.absolute, state.evaluator.filmed))
         listeners += [writer.log for writer in writers]
         if on_log:
             listeners.append(on_log)

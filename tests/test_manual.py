@@ -29,6 +29,7 @@ TRIALS = {
     "own_encoder.py": (["64"], r"it reaches \d+ of 100 goals"),
     "own_transfer.py": (["96"], r"KL from member"),
     "pettingzoo_team.py": (["64"], r"they end in cells"),
+    "poker_league.py": (["128"], r"wins 0\.\d+ a hand from plain self-play\n.*from the league's mixture"),
     "population.py": (["96"], r"KL from the teacher"),
     "read_results.py": (["64", "1"], r"learner.lr=0.0001 +learner.lr=0.003(.|\n)*paper.report.html"),
     "step_by_hand.py": (["800"], r"random: .*\nscripted: 1\d\d"),

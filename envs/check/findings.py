@@ -26,6 +26,7 @@ from ..vector.wrappers import whole_number
 from .inspector import Inspector
 from .play import Play, checksum_of, play_at_random
 from .rewards import reward_findings
+from .sides import find_sides
 from .spaces import action_form, loose_bounds, picture_sizes
 from .trial import Trial, try_out
 
@@ -85,6 +86,13 @@ def check(
         findings.facts.update(facts)
         findings.notes += notes
         findings.facts.update(_repeats(build, play, used))
+        with build() as envs:
+            if sides := find_sides(envs):
+                findings.facts["sides"] = (
+                    f"{' against '.join(map('+'.join, sides))}; their rewards oppose each other, so a run "
+                    "reports each side by itself"
+                )
+                findings.facts.pop("return of random play", None)  # the mean over all sides
         findings.notes += _advice(play) + loose_bounds(envs.spec, play)
     except RunError as error:
         findings.breaches.append(str(error))
@@ -107,7 +115,7 @@ def _adapter(envs: VecEnv) -> Adapter | None:
 
 
 def _inspect(envs: VecEnv) -> Inspector | None:
-    if adapter := _adapter(envs):
+    if not envs.spec.turns and (adapter := _adapter(envs)):
         adapter.env = Inspector(adapter)
         return adapter.env
     return None
@@ -119,6 +127,8 @@ def _team(envs: VecEnv) -> dict[str, str]:
     adapter = _adapter(envs)
     if isinstance(adapter, ParallelAdapter):
         api = "PettingZoo parallel"
+    if spec.turns:
+        api = "PettingZoo AEC, turn-based"
     if envs.batched:
         api += ", batched"
     facts = {"api": api, "agents": str(spec.num_agents)}
@@ -149,9 +159,12 @@ def _episodes(spec: Spec, play: Play) -> dict[str, str]:
     }
     if spec.mask_method:
         facts["action masks"] += "; action_masks() is read, so a loaded policy needs its result too"
-    if play.returners:
+    if spec.turns:
+        del facts["late joiners"]
+        facts["turns"] = "a step is one move, and a move earns all that its agent is paid until its next"
+    elif play.returners:
         facts["pauses"] = f"{_names(spec, play.returners)} left and came back, and no future is lost by it"
-    if play.paid_absent:
+    if play.paid_absent and not spec.turns:
         facts["paid while absent"] = f"{_names(spec, play.paid_absent)}; it is credited to the last action"
     if play.lengths:
         shortest, longest = min(play.lengths), max(play.lengths)

@@ -19,10 +19,6 @@ from .teams import MAY_BE_ONE_AGENT, has_unlike_parts, read_spec, refuse_old_gym
 
 RESET_FORM = "reset must return (observation, info)"
 STEP_FORM = "step must return (observation, reward, terminated, truncated, info)"
-TURN_BASED = (
-    "it is a turn-based game, and covey needs agents that act at once; use a PettingZoo parallel "
-    "environment, or wrap the game as a Gymnasium one in which a fixed opponent moves inside `step`"
-)
 EVERYONE = "__all__"  # RLlib's key for a flag that ends the whole episode
 
 
@@ -200,15 +196,13 @@ class ParallelAdapter(KeyedAdapter):
 
 
 def adapt(env: Any, wrappers: Wrappers, state: bool = False) -> Adapter:
-    """The adapter for whatever a factory returned."""
+    """The adapter for whatever a factory returned, unless its agents take turns."""
     if isinstance(env, gym.vector.VectorEnv):
         raise InputError(
             "it is a vector environment; give its factory an argument `num_envs`, which covey fills in "
             "from the setting of that name and not from env_args"
         )
     if hasattr(env, "agent_iter") and not isinstance(env, gym.Env):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise InputError(TURN_BASED)
         from pettingzoo.utils.conversions import aec_to_parallel
 
         env = aec_to_parallel(env)

@@ -88,7 +88,7 @@ class Copy:
         scene = self.adapter.reset(seed)
         if not any(scene.present):
             raise InputError("the environment has no agents after reset")
-        self.lives.begin(scene.present)
+        self.lives.begin(scene.present, turns=self.adapter.spec.turns)
         self.info.clear()
         self.state.fill(0)
         self._show(scene, self.lives.alive)

@@ -25,10 +25,11 @@ class Lives:
         self.termination_is_limit_from = (limit_step if given is None else given) or math.inf
         self.begin([False] * step.alive.shape[1])
 
-    def begin(self, present: Sequence[bool]) -> None:
+    def begin(self, present: Sequence[bool], *, turns: bool = False) -> None:
+        """With `turns`, the others are in the game too, and can be paid before their first move."""
         self.alive = list(present)
         self.unfinished = list(present)  # has acted, and its ending is yet to be flagged
-        self.earning = list(present)  # its rewards count
+        self.earning = [here or turns for here in present]  # its rewards count
         self.paused = [False] * len(present)
         self.step.alive[self.copy] = self.alive
         self.step.paused[self.copy] = False

@@ -12,7 +12,6 @@ import gymnasium as gym
 from ..errors import InputError, did_you_mean
 from ..paths import user_path
 from ..user_code import import_function, import_source
-from .adapters import TURN_BASED
 from .suites import import_suite, register_suite, without_sound
 from .vmas_scenarios import VmasScenario, scenario_named
 
@@ -100,8 +99,6 @@ def _registered(name: str) -> Factory | None:
     if id := _entry(name, PARALLEL_IDS):
         return partial(pettingzoo.make, "parallel", PARALLEL_IDS[id])
     if id := _entry(name, AEC_IDS):
-        if id.startswith("classic/"):
-            raise InputError(TURN_BASED)
         return partial(pettingzoo.make, "aec", AEC_IDS[id])
     return None
 
@@ -117,7 +114,7 @@ def _entry(name: str, registry: dict[str, Any]) -> str | None:
 
 
 def _unknown(name: str, other_names: list[str]) -> str:
-    registries = (gym.registry, PARALLEL_IDS)
+    registries = (gym.registry, PARALLEL_IDS, AEC_IDS)
     stem = re.sub(r"[-_]v\d+$", "", name)
     for registry in registries:
         for id in registry:  # the same name in another version, letter case or namespace

@@ -24,6 +24,7 @@ from .frames import shows_atari_screen, wrapped
 from .group import ExternalGroup, close_all
 from .names import FORMS, Named, find_factory
 from .suites import draw_without_a_screen, missing_package, without_sound
+from .turns import TurnAdapter, takes_turns
 
 ONE_A_PROCESS = (
     "; the first copy was built, so if it allows only one a process, give as many workers as copies"
@@ -96,7 +97,11 @@ class Recipe:
             with _refusing(self.name, self.env_args):
                 for _ in copies:
                     env = wrapped(_make(self.factory, self.env_args, self.render), self.wrappers)
-                    adapters.append(adapt(env, self.wrappers, self.state))
+                    adapters.append(
+                        TurnAdapter(env, self.wrappers)
+                        if takes_turns(env)
+                        else adapt(env, self.wrappers, self.state)
+                    )
                     if any(adapter.env is adapters[-1].env for adapter in adapters[:-1]):
                         raise InputError(
                             "it returned the same object twice; make a new environment in each call"

@@ -30,6 +30,10 @@ class Actions:
     def decode(self, row: np.ndarray) -> Any:
         raise NotImplementedError
 
+    def encode(self, action: Any) -> np.ndarray:
+        """Undoes `decode`, for an action in the space."""
+        raise NotImplementedError
+
     def allowed(self, mask: Any) -> np.ndarray:
         """A flag for each choice of each branch, end to end, as the environment's `mask` has it."""
         return _flat_mask(mask, sum(self.branches), self.label) != 0
@@ -77,6 +81,10 @@ class BoxActions(Actions):
         action = action.astype(self.dtype, copy=False)
         return action if len(self.shape) == 1 else action.reshape(self.shape)
 
+    def encode(self, action: Any) -> np.ndarray:
+        centred = np.reshape(action, self.size) - self.centre
+        return (centred / np.where(self.radius > 0, self.radius, 1)).clip(-1, 1)
+
 
 class DiscreteActions(Actions):
     """An index, counted from the space's `start`."""
@@ -88,6 +96,9 @@ class DiscreteActions(Actions):
 
     def decode(self, row: np.ndarray) -> int:
         return _index(row, self.branches[0], self.label) + self.start
+
+    def encode(self, action: Any) -> np.ndarray:
+        return np.reshape(action, 1) - self.start
 
 
 class MultiActions(Actions):
@@ -107,6 +118,9 @@ class MultiActions(Actions):
 
     def decode(self, row: np.ndarray) -> np.ndarray:
         return (row[: len(self.start)].astype(np.int64) + self.start).astype(self.dtype).reshape(self.shape)
+
+    def encode(self, action: Any) -> np.ndarray:
+        return np.reshape(action, len(self.start)) - self.start
 
     def allowed(self, mask: Any) -> np.ndarray:
         flat = _concatenated(mask)
@@ -137,6 +151,12 @@ class NestedActions(Actions):
     def decode(self, row: np.ndarray) -> dict[Any, Any] | tuple[Any, ...]:
         action = {key: part.decode(row[self.slots[key]]) for key, part in self.parts.items()}
         return action if self.keyed else tuple(action.values())
+
+    def encode(self, action: Any) -> np.ndarray:
+        row = np.empty(len(self.branches) + self.size)
+        for key, part in self.parts.items():
+            row[self.slots[key]] = part.encode(action[key])
+        return row
 
     def allowed(self, mask: Any) -> np.ndarray:
         """By part, where None or no entry leaves a part free; or flat."""
@@ -171,6 +191,10 @@ class JointActions(Actions):
     def decode(self, row: np.ndarray) -> Any:
         indices = self.table[_index(row, self.branches[0], self.label)]
         return self.inner.decode(np.concatenate([indices, row[1:]]))
+
+    def encode(self, action: Any) -> np.ndarray:
+        indices, amounts = np.split(self.inner.encode(action), [len(self.inner.branches)])
+        return np.r_[np.ravel_multi_index(tuple(indices.astype(int)), self.inner.branches), amounts]
 
     def allowed(self, mask: Any) -> np.ndarray:
         parts = np.split(self.inner.legal(mask), np.cumsum(self.inner.branches)[:-1])

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from gymnasium import spaces
 
@@ -13,6 +14,8 @@ from .observations import encoder_for, is_text, parts_of, with_plain_text
 from .space_json import key_from_json, key_to_json
 
 Roles = Mapping[str, Sequence[Hashable]]
+# Who plays an agent: the learner that has this spec, that of the agent's own side, or a fixed opponent.
+Control = Literal["learner", "side", "opponent"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class AgentSpec:
     id: Hashable
     observation_space: spaces.Space = field(hash=False)
     action_space: spaces.Space = field(hash=False)
+    side: str = ""  # empty unless the task has sides
+    control: Control = "learner"
 
     @classmethod
     def of(cls, name: str, id: Hashable, observes: spaces.Space, acts: spaces.Space) -> "AgentSpec":

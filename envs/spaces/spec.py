@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ..errors import InputError
-from .agents import AgentSpec, Roles, agent_name, assign_roles, lasting_id
+from .agents import AgentSpec, Control, Roles, agent_name, assign_roles, lasting_id
 from .images import Layout, Picture, image_layout, pictures_in
 from .observations import holds_bytes
 from .space_json import key_from_json, key_to_json, space_from_json, space_to_json
@@ -32,6 +32,7 @@ class Spec:
     noisy: bool = False  # noise was added to images or stacked frames, so they are neither bytes nor repeated
     whole_stacks: bool = False  # stacks do not all move on by a frame of one size, so none can be shared
     mask_method: bool = False  # the masks come from the environment's `action_masks()`
+    turns: bool = False  # one agent acts at a time
 
     @cached_property
     def num_agents(self) -> int:
@@ -100,6 +101,30 @@ class Spec:
         for index, agent in enumerate(self.agents):
             roles[agent.role] = (*roles.get(agent.role, ()), index)
         return roles
+
+    @cached_property
+    def sides(self) -> dict[str, list[int]]:
+        """Side to agent indices; empty unless the agents compete."""
+        sides: dict[str, list[int]] = {}
+        for index, agent in enumerate(self.agents):
+            if agent.side:
+                sides.setdefault(agent.side, []).append(index)
+        return sides
+
+    @cached_property
+    def learning(self) -> list[int]:
+        """All agents but the fixed opponents."""
+        return self.played_by("learner", "side")
+
+    @cached_property
+    def learning_sides(self) -> dict[str, list[int]]:
+        """`sides` without the fixed opponents."""
+        learning = set(self.learning)
+        sides = {name: [i for i in agents if i in learning] for name, agents in self.sides.items()}
+        return {name: agents for name, agents in sides.items() if agents}
+
+    def played_by(self, *controls: Control) -> list[int]:
+        return [index for index, agent in enumerate(self.agents) if agent.control in controls]
 
     def full_mask(self) -> np.ndarray:
         """bool [A, max(K, 1)]: all that each agent could ever choose."""
@@ -170,6 +195,8 @@ class Spec:
                 "observation_space": space_to_json(agent.observation_space),
                 "action_space": space_to_json(agent.action_space),
                 **({"branches": list(agent.branches)} if len(agent.branches) > 1 else {}),
+                **({"side": agent.side} if agent.side else {}),
+                **({"control": agent.control} if agent.control != "learner" else {}),
             }
             for agent in self.agents
         ]
@@ -183,6 +210,7 @@ class Spec:
             observes = space_from_json(row["observation_space"])
             acts = space_from_json(row["action_space"])
             agent = AgentSpec.of(row["name"], key_from_json(row["id"]), observes, acts)
+            agent = replace(agent, side=row.get("side", ""), control=row.get("control", "learner"))
             agents.append(
                 replace(agent, role=row["role"], branches=tuple(row.get("branches", agent.branches)))
             )

@@ -84,6 +84,23 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--video", metavar="FILE", help="also film the first episodes, as .mp4 or .gif")
 
+    crossplay = command(
+        "crossplay", "play every run against, or with, every other", "crossplay runs/tag-1 runs/tag-2 random"
+    )
+    crossplay.add_argument("run", metavar="RUN", help="the first run, whose environment they all play in")
+    crossplay.add_argument(
+        "settings",
+        nargs="*",
+        default=[],
+        metavar="RUN|key=value",
+        help="further runs, or random; and changes to sides, or those that `covey eval` takes",
+    )
+    crossplay.add_argument("--checkpoint", type=str.lower, choices=["best", "latest"], default="best")
+    crossplay.add_argument("--episodes", metavar="N", help="of each pairing; default: eval.final_episodes")
+    crossplay.add_argument("--seed", default="0", metavar="S", help="the same seed gives the same episodes")
+    crossplay.add_argument("--json", action="store_true", help="print one JSON object")
+    crossplay.add_argument("--out", metavar="DIR", help="for the heat map's page; default: runs/crossplay-N")
+
     export = command(
         "export", "write a policy that runs with torch alone", "export runs/rover-tower-1 team.pt2"
     )

@@ -66,9 +66,7 @@ def run_fork(arguments: Namespace) -> None:
 
 
 def run_distill(arguments: Namespace) -> None:
-    # A folder's name may have a = in it.
-    others = [word for word in arguments.settings if "=" not in word or user_path(word).is_dir()]
-    settings = parse_overrides([word for word in arguments.settings if word not in others])
+    others, settings = _runs_and_settings(arguments.settings)
     with importing.quickly():
         from ..derived import distill
 
@@ -77,14 +75,57 @@ def run_distill(arguments: Namespace) -> None:
     print_result(result)
 
 
-def run_eval(arguments: Namespace) -> None:
-    settings = parse_overrides(arguments.settings)
-    _only(settings, ("env", "env_args", "wrappers", "workers", "env_timeout", "eval", "log"), "eval")
+def _runs_and_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """A folder's name may have a = in it."""
+    runs = [word for word in words if "=" not in word or user_path(word).is_dir()]
+    return runs, parse_overrides([word for word in words if word not in runs])
+
+
+def _check_for_playing(settings: dict[str, Any], command: str, *also: str) -> None:
+    _only(settings, ("env", "env_args", "wrappers", "workers", "env_timeout", "eval", "log", *also), command)
     for key, _ in flatten(settings):
         if key in ("eval.every", "eval.episodes", "eval.final_episodes", "eval.video"):
             raise InputError(f"{key}: `covey eval` has --episodes N and --video FILE; give those")
         if key in ("eval.objective", "eval.minimize", "log.every", "log.trackers"):
             raise InputError(f"{key}: it concerns training, and would change nothing here; leave it out")
+
+
+def run_crossplay(arguments: Namespace) -> None:
+    others, settings = _runs_and_settings(arguments.settings)
+    _check_for_playing(settings, "crossplay", "sides")
+    episodes = arguments.episodes and whole_number("--episodes", arguments.episodes, 1)
+    seed = whole_number("--seed", arguments.seed, 0)
+    out = None if arguments.out is None else user_path(arguments.out)
+    if (
+        out
+        and out.exists()
+        and not (out / "crossplay.json").exists()
+        and (out.is_file() or any(out.iterdir()))
+    ):
+        raise InputError(f"--out: {out} holds something else; give a new or empty folder")
+    with importing.quickly():
+        from ..policies.crossplay import crossplay
+        from ..reports.crossplay_report import method, sections, write_crossplay
+        from ..storage.files import strict_json, writing
+        from ..storage.run_folder import new_numbered_folder
+
+    with redirect_stdout(sys.stderr):
+        found = crossplay([arguments.run, *others], arguments.checkpoint, episodes, seed, settings)
+    if arguments.json:
+        print(json.dumps(strict_json(found)))
+    else:
+        for title, table in sections(found):
+            print("\n".join([f"{title}:", *table.lines(), ""]))
+        print(method(found))
+    if out or not arguments.json:
+        with writing(Path("runs")):
+            out = out or new_numbered_folder(Path("runs"), "crossplay")
+        print(write_crossplay(found, out), file=sys.stderr if arguments.json else sys.stdout)
+
+
+def run_eval(arguments: Namespace) -> None:
+    settings = parse_overrides(arguments.settings)
+    _check_for_playing(settings, "eval")
     episodes = arguments.episodes and whole_number("--episodes", arguments.episodes, 1)
     seed = whole_number("--seed", arguments.seed, 0)
     video = None if arguments.video is None else _file_to_write(arguments.video, ".mp4", ".gif")
@@ -201,14 +242,23 @@ def _score_line(score: Mapping[str, Any]) -> str:
     interval = "" if low is None else f" (95% interval {low:{form}} to {high:{form}})"
     roles = ", ".join(f"{role} {value:{form}}" for role, value in score["role_returns"].items())
     line = f"return {mean:{form}}{interval} over {score['episodes']:,} fresh episodes"
+    if sides := score["side_returns"]:
+        line = f"{_by_side(sides)} over {score['episodes']:,} fresh episodes"
+        if score.get("vs_random"):
+            line += f"; against random play, {_by_side(score['vs_random'])}"
     if score["cut_off"]:
         line += f", {score['cut_off']:,} of them cut off at eval.max_length"
-    if len(score["role_returns"]) > 1:
+    if len(score["role_returns"]) > 1 and not sides:
         line += f"; by role: {roles}"
     info = score["info"]
     if shown := [f"{key} {value:.4g}" for key, value in info.items() if key.rpartition("/")[0] not in info]:
         line += f"; info: {', '.join(shown[:MOST_INFO])}{', ...' if len(shown) > MOST_INFO else ''}"
     return line
+
+
+def _by_side(returns: Mapping[str, float]) -> str:
+    form = return_format(returns.values())
+    return "returns of " + " and ".join(f"{side} {value:{form}}" for side, value in returns.items())
 
 
 def _only(settings: dict[str, Any], keys: Collection[str], command: str) -> None:

@@ -12,8 +12,8 @@ from ...marl.rng import Rng, derive_seed
 from ...populations.population import Population
 from ..config.resolving import open_envs
 from ..config.schema import Config
+from ..training.learners import population_of
 from ..training.metrics import Clock
-from ..training.run_state import population_of
 from .assignment import Assignment
 from .packets import Delivery, Orders, Tensors, Weights, kept, packed
 

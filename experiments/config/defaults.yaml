@@ -7,7 +7,9 @@
 #   a family           soft, deterministic, q, on_policy; off_policy
 #   a trait            team; over_four_agents; discrete (some agent's actions are); compiled (a built-in
 #                      or batched simulator); image; counts (all that is seen is an image whose bounds span at
-#                      most 32); screen (the encoder is small or nature); search (population.search is given)
+#                      most 32); screen (the encoder is small or nature); search (population.search is given);
+#                      turns (one agent acts at a time); league; contest (two sides learn); rated (and matches
+#                      decide between policies)
 #   a setting          learner.lstm (it is on), learner.head=c51
 #
 # The few defaults that need arithmetic are in `defaults.py`. None depends on `steps`, so that extending a run
@@ -182,6 +184,24 @@ search, team:
   population.transfer.every: 5000
 search, compiled:
   population.transfer.every: 20_000
+
+# Games. An evaluation of a contest is ten times its episodes in matches.
+
+turns:
+  learner: {gamma: 0.99, share_weights: true}
+  eval: {every: 20_000, episodes: 32, copies: 32, final_episodes: 200}
+turns, off_policy:  # a longer window would charge a move with the exploration after it
+  replay: {n_step: 1}
+turns, q:
+  learner: {epsilon: "linear:50000,1,0.1"}
+turns, ppo or mappo:
+  learner: {epochs: 4, batch_size: 256, gae_lambda: 0.9}
+contest, compiled:
+  eval: {every: 100_000, episodes: 64, copies: 64}
+league, compiled:
+  league.every: 50_000
+rated:
+  population.score.source: evaluation
 
 # A policy that only imitates. Its updates are cheap, and its targets stand still.
 

@@ -62,6 +62,18 @@ def name_callbacks(settings: dict[str, Any]) -> list[object]:
     return [name if ":" in name else item for name, item in zip(names, given, strict=True)]
 
 
+def name_scripts(settings: dict[str, Any]) -> dict[str, Any]:
+    """Likewise for `opponents`. Returns those that cannot be imported by their names, by config key."""
+    opponents = settings.get("opponents")
+    objects = {}
+    for agent, player in opponents.items() if isinstance(opponents, dict) else ():
+        if callable(player) and isinstance(opponents, dict):
+            opponents[agent] = name_of(player)
+            if opponents[agent].startswith("<"):
+                objects[f"opponents.{agent}"] = player
+    return objects
+
+
 def anchored(name: str) -> str:
     """With a file's path made absolute, so that the run resumes from any folder."""
     source, _, attribute = name.rpartition(":")
@@ -76,17 +88,22 @@ def own_functions(settings: PopulationSettings) -> tuple[Factory | None, Factory
     )
 
 
+def imported_function(key: str, name: str) -> Factory:
+    """`key` is the setting that names it."""
+    try:
+        return import_function(name)
+    except (InputError, ImportError, SyntaxError) as error:
+        raise InputError(f"{key}: {name}: {error}") from None
+    except Exception as error:
+        raise InputError(f"{key}: {name}: importing it raised {type(error).__name__}: {error}") from error
+
+
 def _own_function(key: str, name: str, *parameters: str) -> Factory | None:
     """Whatever goes wrong with it, on import or in a call, names the setting `key`."""
     if ":" not in name:
         return None
 
-    try:
-        function = import_function(name)
-    except (InputError, ImportError, SyntaxError) as error:
-        raise InputError(f"{key}: {name}: {error}") from None
-    except Exception as error:
-        raise InputError(f"{key}: {name}: importing it raised {type(error).__name__}: {error}") from error
+    function = imported_function(key, name)
     try:
         with suppress(ValueError):  # a compiled function may have no signature
             inspect.signature(function, follow_wrapped=False).bind(*parameters)

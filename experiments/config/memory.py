@@ -1,5 +1,6 @@
 """Estimates a run's memory, and refuses one that cannot fit."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 
 import torch
@@ -42,6 +43,8 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
         rollout = learner.rollout * config.num_envs // len(members)
         needs["learner.batch_size"] = min(learner.batch_size, rollout) * update
         needs["learner.rollout"] = rollout * acting
+    if league := config.league_settings:  # each policy as it is stored, as it plays, and while it is saved
+        needs["league.size"] = league.size * (2 * weights + config.num_envs * acting) // len(members)
     if len(members) > 1 and config.population.transfer.method in ("distill", "copy_or_distill"):
         needs["population.transfer.batch_size"] = (
             config.population.transfer.batch_size * update // len(members)
@@ -49,7 +52,10 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     return needs
 
 
-def check_memory(config: Config, spec: Spec, members: list[LearnerSettings]) -> None:
+def check_memory(
+    config: Config, spec: Spec, members: list[LearnerSettings], sides: Sequence[Config] = ()
+) -> None:
+    """`sides` are the configs of those that have a learner of their own."""
     if config.replay.capacity < (least := least_capacity(spec, config.num_envs)):
         raise InputError(
             f"replay.capacity: {config.replay.capacity} is too small for num_envs={config.num_envs}; "
@@ -59,7 +65,7 @@ def check_memory(config: Config, spec: Spec, members: list[LearnerSettings]) -> 
     _check(
         config,
         estimate(config, spec, members),
-        PROGRAM_BYTES,
+        PROGRAM_BYTES + sum(sum(estimate(side, spec, [side.learner]).values()) for side in sides),
         memory,
         f"it may use {_gibibytes(memory)} of this machine",
     )

@@ -20,6 +20,7 @@ Settings = dict[str, Any]  # nested, as in a file, and not yet checked
 MAX_BYTES = 256 * 1024  # of one file
 # Settings are too short, and too full of punctuation, to be judged as prose or among all encodings.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "latin_1", "gb18030", "cp932"]
+_OF_NAMES = {"grid", "roles", "opponents"}
 
 
 def read_settings(path: str | Path, version: int = FORMAT_VERSION) -> Settings:
@@ -65,7 +66,7 @@ def parse_overrides(words: list[str], version: int = FORMAT_VERSION) -> Settings
 
 
 def expand(settings: Settings) -> Settings:
-    """Dotted keys as nested ones. Keys inside `env_args`, `grid` and `roles` are names and stay whole."""
+    """Dotted keys as nested ones. Keys inside `env_args` and `_OF_NAMES` are names and stay whole."""
     return _expand(settings, ())
 
 
@@ -115,7 +116,7 @@ def _open(path: Path, version: int) -> Document:
 def _expand(value: Any, keys: tuple[str, ...]) -> Any:
     if len(keys) > MAX_DEPTH:
         raise InputError(f"{keys[0]}: nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
-    if in_arguments(keys) or {"grid", "roles"} & set(keys):
+    if in_arguments(keys) or _OF_NAMES & set(keys):
         return _copy(value)
     if isinstance(value, list):
         return [_expand(item, keys) for item in value]
@@ -127,7 +128,7 @@ def _expand(value: Any, keys: tuple[str, ...]) -> Any:
         if "" in parts:
             raise InputError(f"{'.'.join((*keys, *parts))!r}: a key has an empty part; check its dots")
         for index, part in enumerate(parts[:-1]):
-            if part in ("grid", "roles"):
+            if part in _OF_NAMES:
                 parts = [*parts[: index + 1], ".".join(parts[index + 1 :])]
                 break
         item = _expand(item, (*keys, *parts))

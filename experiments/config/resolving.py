@@ -24,6 +24,15 @@ from ...populations.members import EXPLORATION, Member
 from ...populations.scores import Scores
 from .defaults import completed, for_first_look, idle_keys
 from .functions import Factory, anchored, own_functions
+from .games import (
+    check_game,
+    side_config,
+    uses_state,
+    with_opponents_anchored,
+    with_seats,
+    with_side_learners,
+    with_sides,
+)
 from .memory import check_memory
 from .own_parts import with_own_parts
 from .schema import Config
@@ -50,8 +59,13 @@ def open_envs(config: Config, factory: Factory | None, copies: int, seed: int, *
         wrappers=config.wrappers.model_dump(exclude_none=True),
         roles=config.roles,
         timeout=config.env_timeout,
-        **{"workers": workers, "state": config.learner.uses_state, **options},
+        **{"workers": workers, "state": uses_state(config), **options},
     )
+    try:
+        envs.spec = with_seats(envs.spec, config)
+    except InputError:
+        envs.close()
+        raise
     if rules := config.log.info.rules:
         envs.set_info_rules(rules)
     return envs
@@ -59,18 +73,22 @@ def open_envs(config: Config, factory: Factory | None, copies: int, seed: int, *
 
 def resolve(given: Config, factory: Factory | None = None) -> Config:
     """A config with every value filled in. Raises InputError if the run could not start."""
-    given = _with_whole_seats(with_own_parts(given))
+    given = _with_whole_seats(with_own_parts(with_opponents_anchored(given)))
     _mention_twin(given.env)
     # In a worker if the user asked for any, in case the environment cannot live in this process.
     with open_envs(for_first_look(given), factory, 1, given.seed, state=False) as one:
-        spec = one.spec
+        given = with_sides(given, one)
+        spec = with_seats(one.spec, given)
         compiled = one.compiled or one.vectorised  # either way, a step is nearly free
         wrappers = one.wrappers.completed(atari=False)
         trial = try_out(one)
     for warning in trial.warnings:
         log.warning(f"env {given.env}: {warning}")
+    if given.sides_apart:
+        given = with_side_learners(given, spec.with_joint_actions(one.wrappers.joint_actions), compiled)
+        spec = with_seats(spec, given)
     config = completed(given, spec, compiled)
-    if config.learner.uses_state and spec.api == "parallel" and not compiled:  # only the defaults can tell
+    if uses_state(config) and spec.api == "parallel" and not compiled:  # only the defaults can tell
         with open_envs(config, factory, 1, config.seed) as one:
             spec = one.spec
     spec = spec.with_joint_actions(config.wrappers.joint_actions)
@@ -79,7 +97,8 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
     members = _checked_members(config, spec)
     for key, need in idle_keys(given, spec, compiled).items():
         log.warning(f"{key} has no effect without {need}")
-    check_memory(config, spec, members)
+    check_game(config, spec)
+    check_memory(config, spec, members, [side_config(config, side) for side in config.sides_apart])
     own_functions(config.population)
     _warn_if_alone(config)
 

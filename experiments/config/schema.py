@@ -14,8 +14,10 @@ from ...marl.settings import ALGORITHMS, LearnerSettings, Mark, ReplaySettings, 
 from ...marl.settings.learner import Algorithm, OffPolicySettings
 from ...marl.settings.soft import SoftSettings
 from ...marl.user_parts import is_own
+from ...populations.league_settings import LeagueSettings
 from ...populations.settings import PopulationSettings, TeacherSettings
 from .formats import FORMAT_VERSION, run_format
+from .game_settings import Opponents, Sides
 from .monitoring_settings import CheckpointSettings, EvalSettings, LogSettings, Names
 from .reading import Settings, expand, merge, read_settings
 from .validation import validate
@@ -70,6 +72,9 @@ class Config(Section):
     env_args: dict[str, Any] = {}
     wrappers: Annotated[WrapperSettings, Mark.INHERITED] = WrapperSettings()
     roles: dict[str, list[Any]] | None = None
+    sides: Sides = {}
+    opponents: Opponents = {}
+    league: Annotated[LeagueSettings | bool | None, Mark.INHERITED] = False
     algo: str = "sac"
     steps: Annotated[int, Mark.RESUMABLE] = Field(default=100_000, ge=1)
     stop_at_return: Annotated[float | None, Mark.RESUMABLE] = None
@@ -122,6 +127,11 @@ class Config(Section):
     @classmethod
     def _none_unless_a_run(cls, run: str | None) -> str | None:
         return None if run and run.lower() == "none" and not Path(run).is_dir() else run
+
+    @field_validator("league")
+    @classmethod
+    def _section_or_false(cls, league: LeagueSettings | bool | None) -> LeagueSettings | bool:
+        return LeagueSettings() if league is True else league or False
 
     @field_validator("algo", "device")
     @classmethod
@@ -177,6 +187,22 @@ class Config(Section):
         return ALGORITHMS[self.base_algo]
 
     @property
+    def league_settings(self) -> LeagueSettings | None:
+        return self.league if isinstance(self.league, LeagueSettings) else None
+
+    @property
+    def sides_apart(self) -> list[str]:
+        """Those that have a learner of their own."""
+        return [name for name, side in (self.sides or {}).items() if side.learns_apart]
+
+    @property
+    def ranks_by_return(self) -> bool:
+        """Whether the user has left the objective at the mean return of all agents."""
+        return (
+            self.eval.objective == "return" and self.population.score.role is None and not self.eval.minimize
+        )
+
+    @property
     def cores(self) -> int:
         """How many the run keeps busy on its own machine."""
         threads = 1 if self.threads == "auto" else self.threads
@@ -195,6 +221,10 @@ class Config(Section):
         return self.model_copy(
             update={"env_args": env_args, "eval": self.eval.model_copy(update={"env_args": {}})}
         )
+
+    def without_game(self) -> Self:
+        """For playing policies that know their own seats."""
+        return self.model_copy(update={"sides": {}, "opponents": {}, "league": False})
 
     def given(self) -> Settings:
         """The keys that were set, without defaults."""

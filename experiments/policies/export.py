@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,13 @@ def export(
     """Writes the program, and returns the description that is stored with it."""
     stored = read_policies(run, checkpoint)
     spec = Spec.from_json(stored["spec"])
+    if others := spec.played_by("side", "opponent"):
+        logging.getLogger("covey").warning(
+            f"the program's actions for {[spec.agents[i].name for i in others]!s:.200} mean nothing, as the "
+            "run's own learner has not played them; `load` plays every side"
+        )
+    if "mixture" in stored:
+        raise InputError(f"{run}: its policy is the mixture of its league, which only `load` can play")
     with policy_parts(run, stored, trusted=trust_code, flag="--trust-code").in_use():
         policy = stored_policy(stored, member)
     if masks and not spec.choices:

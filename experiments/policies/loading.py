@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ...envs.errors import InputError
 from ...envs.paths import user_path
-from ...envs.spaces.spec import Spec
+from .game_policy import trained_policy
 from .model_file import read_model
-from .stored import read_policies, stored_policy
+from .stored import read_policies
 from .trained import TrainedPolicy
 from .trusted_code import policy_parts
 
@@ -21,7 +21,8 @@ def load(
             original MAAC script.
         checkpoint: "best", which had the best evaluation, or "latest".
         member: Which member of a population. None is the one that led that checkpoint's evaluation.
-        trust_code: Lets a policy run the `learner.network` or `learner.encoder` that it was trained with.
+        trust_code: Lets a policy run the `learner.network` or `learner.encoder` that it was trained with,
+            and play its scripted `opponents`.
 
     Returns:
         A policy with `reset()` and `act(observations)`.
@@ -38,4 +39,4 @@ def load(
         return read_model(path)
     stored = read_policies(run, checkpoint)
     with policy_parts(run, stored, trusted=trust_code is True, flag="trust_code=True").in_use():
-        return TrainedPolicy(Spec.from_json(stored["spec"]), stored_policy(stored, member))
+        return trained_policy(stored, member, path, trusted=trust_code is True)

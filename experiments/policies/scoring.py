@@ -1,10 +1,13 @@
 """`covey eval`: a stored policy on fresh episodes."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...envs.spaces.spec import Spec
-from ...marl.acting.evaluation import Evaluation, action_rng, evaluate
+from ...marl.acting.evaluation import Evaluation, action_rng, evaluate, evaluate_contestant
+from ...marl.acting.players import Reseated
 from ...marl.kernels.calling import computing
 from ...marl.rng import derive_seed
 from ..config.reading import merge
@@ -12,6 +15,7 @@ from ..config.resolving import open_envs
 from ..config.schema import Config
 from ..config.validation import validate
 from ..storage.run_folder import RunFolder
+from .contestants import is_composed, whole_team
 from .matching import seats
 from .stored import StoredPolicies, read_policies, stored_policy
 from .summary import Summary, summarise
@@ -38,27 +42,51 @@ def score_run(
         config = validate(Config, folder.config).for_evaluation()  # so that `settings` win over both
     config = validate(Config, merge(config.given(), settings)).for_evaluation()
     stored = read_policies(run, checkpoint)
-    if member is None:
-        member = stored["leader"]
     episodes = episodes or config.eval.final_episodes
     with policy_parts(run, stored, trusted=True).in_use():  # like the environment's code
-        played, spec = play_stored(stored, member, config, episodes, seed, video)
+        played, spec = play_stored(stored, member, config, episodes, seed, video, folder.absolute)
+    if member is None:
+        member = stored["leader"]
     return {**summarise(played, spec, config.log.info.rules), "member": member, "step": stored["step"]}
 
 
 def play_stored(
-    stored: StoredPolicies, member: int | None, config: Config, episodes: int, seed: int, video: Path | None
+    stored: StoredPolicies,
+    member: int | None,
+    config: Config,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    run: Path | None = None,
 ) -> tuple[Evaluation, Spec]:
     """The episodes in the environment of `config`, and that environment's agents.
 
     They depend on `seed` alone, so runs can be compared on them; no training ever used them.
     """
-    policy = stored_policy(stored, member)
+    config = config.without_game()
+    trained = Spec.from_json(stored["spec"])
     copies = min(episodes, config.eval.copies)
+    episode_seed = derive_seed(seed, "covey eval")
+    max_length = config.eval.max_length
     with computing(), open_envs(config, None, copies, seed, state=False) as envs:
-        places = seats(Spec.from_json(stored["spec"]), envs.spec, config.env)
-        episode_seed = derive_seed(seed, "covey eval")
+        places = seats(trained, envs.spec, config.env)
+        spec = with_seats_of(trained, envs.spec, places)
+        if is_composed(stored):
+            team = partial(Reseated, whole_team(stored, member, run), places)
+            if video is not None:
+                record(config, None, team, video, episode_seed)
+            deterministic = config.eval.deterministic
+            return evaluate_contestant(envs, team, episodes, episode_seed, max_length, deterministic), spec
+        policy = stored_policy(stored, member)
         if video is not None:
             record(config, None, policy, video, episode_seed, places)
         rng = action_rng(policy, episode_seed, config.eval.deterministic)
-        return evaluate(envs, policy, episodes, episode_seed, config.eval.max_length, rng, places), envs.spec
+        return evaluate(envs, policy, episodes, episode_seed, max_length, rng, places), spec
+
+
+def with_seats_of(trained: Spec, met: Spec, places: list[int]) -> Spec:
+    """`met`, with the sides and the opponents that its agents had in training."""
+    agents = list(met.agents)
+    for agent, place in zip(trained.agents, places, strict=True):
+        agents[place] = replace(agents[place], side=agent.side, control=agent.control)
+    return replace(met, agents=tuple(agents))

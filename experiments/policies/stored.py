@@ -28,6 +28,22 @@ class StoredPolicies(TypedDict):
     members: list[StoredMember]
     leader: int
     step: int
+    sides: NotRequired[list["StoredPolicies"]]  # of those that have a learner of their own
+    opponents: NotRequired[list["StoredOpponent"]]
+    mixture: NotRequired[list["StoredPolicies"]]  # a league's pool, where that is the run's policy
+
+
+class StoredOpponent(TypedDict):
+    """An entry of `opponents`, with all that it needs to play."""
+
+    name: str  # the role or agent
+    player: str  # as in the config
+    agents: list[int]
+    pickle: NotRequired[np.ndarray]  # of a script that has no importable name
+    # Of a run:
+    policies: NotRequired[StoredPolicies]
+    seats: NotRequired[list[int]]
+    deterministic: NotRequired[bool]
 
 
 def read_policies(run: str | Path, checkpoint: str) -> StoredPolicies:

@@ -18,20 +18,13 @@ class Summary(TypedDict):
     return_ci: list[float | None]  # the 95% Student interval; None at both ends for one episode
     episodes: int
     role_returns: dict[str, float]
+    side_returns: dict[str, float]
     info: Info
     cut_off: int
 
 
 def summarise(played: Evaluation, spec: Spec, rules: Mapping[str, Rule]) -> Summary:
-    each = played.returns.mean(1)
-    count = len(each)
-    mean = float(each.mean())
-    interval: list[float | None] = [None, None]
-    if count > 1:
-        from scipy.special import stdtrit  # slow to import, and a run's first step need not wait for it
-
-        half = float(stdtrit(count - 1, 0.975) * each.std(ddof=1)) / math.sqrt(count)
-        interval = [mean - half, mean + half]
+    each = learners_returns(played.returns, spec).mean(1)
     info = InfoMeans(rules, played.info)
     if partial := info.partial():
         logging.getLogger("covey").warning(
@@ -39,13 +32,34 @@ def summarise(played: Evaluation, spec: Spec, rules: Mapping[str, Rule]) -> Summ
             "to count the others as 0, name the key in log.info.sum"
         )
     return {
-        "return_mean": mean,
-        "return_ci": interval,
-        "episodes": count,
+        "return_mean": float(each.mean()),
+        "return_ci": interval_of(each),
+        "episodes": len(each),
         "role_returns": role_returns(played.returns.mean(0), spec),
+        "side_returns": side_returns(played.returns.mean(0), spec),
         "info": info.read(),
         "cut_off": played.cut_off,
     }
+
+
+def interval_of(values: np.ndarray) -> list[float | None]:
+    """The 95% Student interval of their mean; None at both ends for one value."""
+    count = len(values)
+    if count < 2:
+        return [None, None]
+    from scipy.special import stdtrit  # slow to import, and a run's first step need not wait for it
+
+    half = float(stdtrit(count - 1, 0.975) * values.std(ddof=1)) / math.sqrt(count)
+    return [float(values.mean()) - half, float(values.mean()) + half]
+
+
+def learners_returns(returns: np.ndarray, spec: Spec) -> np.ndarray:
+    """Of all agents' [..., A], those that make up "the return": a fixed opponent's are no part of it."""
+    return returns.take(spec.learning, -1)
+
+
+def side_returns(returns: np.ndarray, spec: Spec) -> dict[str, float]:
+    return {side: float(returns[agents].mean()) for side, agents in spec.sides.items()}
 
 
 def role_returns(returns: np.ndarray, spec: Spec) -> dict[str, float]:

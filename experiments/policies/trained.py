@@ -3,6 +3,8 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from ...envs.spaces.codec import TeamCodec
 from ...envs.spaces.spec import Spec
 from ...marl.nn.policy import Player, Policy
@@ -40,7 +42,10 @@ class TrainedPolicy:
         self._codec.ids = ids
 
     def reset(self) -> None:
-        """Call at the start of each episode. It clears the policy's memory, if it has any."""
+        """Call at the start of each episode. It clears the policy's memory, if it has any.
+
+        The mixture of a league draws the policy that plays the episode.
+        """
         self._player.forget()
 
     def act(self, observations: Any, infos: Any = None, deterministic: bool = True) -> Any:
@@ -48,7 +53,7 @@ class TrainedPolicy:
 
         Args:
             observations: As the environment gave them: one observation, or for a team a dict by agent or a
-                tuple.
+                tuple. In a turn-based game, a dict with only the agent whose turn it is.
             infos: What came with them. They matter only if they hold action masks. If those come from the
                 environment's method, give an agent's as `{"action_mask": env.action_masks()}`.
             deterministic: False draws from the policy's distribution, where True takes its best action.
@@ -67,6 +72,9 @@ class TrainedPolicy:
                 "illegal actions; give each agent's mask as info['action_mask'], as in "
                 "act(observation, {'action_mask': env.action_masks()})"
             )
+        return self._decide(obs, mask, alive, deterministic)
+
+    def _decide(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> Any:
         self._player.rng = None if deterministic else self._rng
         actions = self._player.act(obs[None], mask[None], alive[None])[0]
         return self._codec.decode(actions, alive)

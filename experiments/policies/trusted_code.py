@@ -76,11 +76,11 @@ def policy_parts(run: str | Path, stored: StoredPolicies, *, trusted: bool, flag
         )
     objects = unpickled(folder, names)
     return UserParts(
-        {key: imported(key, _as_trained(folder, key, name), objects) for key, name in names.items()}
+        {key: imported(key, as_trained(folder, key, name), objects) for key, name in names.items()}
     )
 
 
-def _as_trained(run: Path, key: str, name: str) -> str:
+def as_trained(run: Path, key: str, name: str) -> str:
     """The name of the run's own copy of the code, if the original has changed or is not here."""
     index = run / SOURCE / INDEX
     kept = json.loads(index.read_bytes()).get(key) if index.is_file() else None

@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from PIL import Image
 
 from ...envs.errors import InputError, RunError
 from ...envs.vector.vec_env import VecEnv
-from ...marl.acting.evaluation import SeatedPlayer, action_rng
-from ...marl.nn.policy import Player, Policy
+from ...marl.acting.players import Competitor, Contestant, Reseated, Trained
+from ...marl.nn.policy import Policy
 from ...marl.rng import derive_seed
 from ..config.functions import Factory
 from ..config.resolving import open_envs
@@ -28,6 +29,7 @@ ENOUGH_FRAMES = 100  # a shorter film goes on with another episode
 MAX_FRAMES = 1000  # a longer one is cut off
 # Frames a second. A step of a built-in task is a tenth of a second.
 BUILT_IN_RATE = 10
+TURNS_RATE = 2
 OTHER_RATE = 25
 _INSTALL = "pip install 'covey[video]'"
 
@@ -35,7 +37,7 @@ _INSTALL = "pip install 'covey[video]'"
 def record(
     config: Config,
     factory: Factory | None,
-    policy: Policy,
+    policy: Policy | Contestant,
     file: Path,
     seed: int,
     seats: Sequence[int] | None = None,
@@ -43,21 +45,26 @@ def record(
     """A GIF or an MP4, by the name of `file`. It begins with the first episode that `evaluate` would play."""
     if file.suffix.lower() == ".mp4" and not _ffmpeg():
         raise InputError(f"{file}: an MP4 needs imageio-ffmpeg; run {_INSTALL}, or name a .gif")
-    partial = file.with_name(file.name + PARTIAL)
+    if isinstance(policy, Policy):
+        player = partial(Trained, policy)
+        player = partial(Reseated, player, seats) if seats else player
+        player = player(1, derive_seed(seed, "actions"))
+    else:
+        player = policy(1, derive_seed(seed, "actions", 0))
+    unfinished = file.with_name(file.name + PARTIAL)
     with _filmable(config, factory) as envs:
         write = _write_gif if file.suffix.lower() == ".gif" else _write_mp4
-        rate = BUILT_IN_RATE if envs.compiled else OTHER_RATE
+        rate = TURNS_RATE if envs.spec.turns else BUILT_IN_RATE if envs.compiled else OTHER_RATE
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()
-            rng = action_rng(policy, seed, config.eval.deterministic)
-            write(_frames(envs, SeatedPlayer(policy, 1, rng, seats), seed), partial, rate)
-            partial.replace(file)
+            unfinished.touch()
+            write(_frames(envs, player, seed, config.eval.deterministic), unfinished, rate)
+            unfinished.replace(file)
         except OSError as error:
             raise InputError(f"{file}: cannot be written ({error.strerror}); name another file") from None
         finally:
-            if partial.exists():
-                partial.unlink()
+            if unfinished.exists():
+                unfinished.unlink()
 
 
 def check_filming(config: Config, factory: Factory | None) -> None:
@@ -68,7 +75,7 @@ def check_filming(config: Config, factory: Factory | None) -> None:
 
 
 def film_leader(
-    config: Config, factory: Factory | None, folder: Path, policy_of: Callable[[int], Policy]
+    config: Config, factory: Factory | None, folder: Path, policy_of: Callable[[int], Policy | Contestant]
 ) -> Callable[[dict[str, Any]], None]:
     """A listener to a run's metrics that films each evaluated leader: as an MP4, or without ffmpeg a GIF."""
 
@@ -123,11 +130,11 @@ def _advice(problem: str) -> str:
     return problem
 
 
-def _frames(envs: VecEnv, player: Player, seed: int) -> Iterator[np.ndarray]:
+def _frames(envs: VecEnv, player: Competitor, seed: int, deterministic: bool) -> Iterator[np.ndarray]:
     step = envs.reset(seed=seed)
     for count in range(1, MAX_FRAMES + 1):
         yield envs.render()
-        step = envs.step(player.act(step.obs, step.mask, step.alive))
+        step = envs.step(player.act(step.obs, step.mask, step.alive, deterministic))
         player.forget(step.done)
         if step.done[0] and count >= ENOUGH_FRAMES:
             return

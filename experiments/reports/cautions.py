@@ -44,6 +44,12 @@ def unlike_runs(outcomes: Outcomes) -> Iterator[str]:
         yield f"Left out, as another run has the same settings and seed: {folders}."
     if cut_off := [str(run.path) for run in outcomes.scored() if run.record and run.record.cut_off]:
         yield f"Some of the scored episodes were cut off at eval.max_length, in {_some(cut_off)}."
+    if any(run.record and run.record.is_contest for run in outcomes.scored()):
+        yield (
+            "These are games. A side's return is against its own run's other side, and their mean says "
+            "nothing; random play is a common measure, but a weak one. `covey crossplay` plays the runs "
+            "against each other."
+        )
     choosers = {objective(run.record).name for run in outcomes.scored() if run.record}
     if len(choosers) > 1:
         yield f"The best checkpoints were picked by different objectives: {', '.join(sorted(choosers))}."

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ...envs.errors import InputError, did_you_mean
 from .options import Options
-from .records import RETURN, Record
+from .records import RETURN, VS_RANDOM, Record
 
 
 class Metric(NamedTuple):
-    name: str = RETURN  # or role/ROLE or info/KEY
+    name: str = RETURN  # or role/ROLE, side/SIDE, vs_random/SIDE or info/KEY
     lowest: bool = False  # is best
 
     @property
@@ -23,7 +23,9 @@ class Metric(NamedTuple):
     @property
     def title(self) -> str:
         kind, _, key = self.name.partition("/")
-        return {RETURN: "return", "role": f"return of {key}"}.get(kind, key)
+        if kind == VS_RANDOM:
+            return f"return of {key or 'a side'} against random play"
+        return {RETURN: "return", "role": f"return of {key}", "side": f"return of {key}"}.get(kind, key)
 
 
 def objective(record: Record) -> Metric:
@@ -43,6 +45,8 @@ def chosen_metric(records: Sequence[Record], options: Options) -> tuple[Metric, 
     They are the same, unless the user asks for a column that no best checkpoint is scored by.
     """
     metric = shared_objective(records)
+    if metric == Metric() and records and all(record.is_contest for record in records):
+        metric = Metric(VS_RANDOM)
     column = metric.column
     if options.metric is not None:
         name = options.metric.strip().removeprefix("eval/")

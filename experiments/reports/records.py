@@ -17,6 +17,7 @@ from ..storage.logs import read_rows
 from ..storage.run_folder import CONFIG, RESULT, RunFolder
 
 RETURN = "return"
+VS_RANDOM = "vs_random"  # the mean over a game's sides of each one's return against random play
 METRICS = "metrics.jsonl"
 EVENTS = "events.jsonl"
 BUDGET = ("steps", "eval_steps", "updates", "transfer_updates", "cpu_seconds", "wall_seconds")
@@ -70,6 +71,8 @@ class _Result(Shape):
     return_ci: list[float | None]
     episodes: int
     role_returns: dict[str, float | None]
+    side_returns: dict[str, float | None] = {}
+    vs_random: dict[str, float | None] = {}
     info: dict[str, float | None] = {}
     cut_off: int = 0
     best_step: int
@@ -141,13 +144,21 @@ class Record:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """The best checkpoint's `return`, each `role/ROLE` and each `info/KEY`, where they are finite."""
+        """The best checkpoint's scores, where they are finite, by their columns' names after `eval/`."""
         if self.result is None:
             return {}
         scores = {RETURN: self.result["return_mean"]}
         scores |= {f"role/{role}": value for role, value in self.result["role_returns"].items()}
-        scores |= {f"info/{key}": value for key, value in self.result.get("info", {}).items()}
+        for prefix, field in (("side", "side_returns"), ("vs_random", "vs_random"), ("info", "info")):
+            scores |= {f"{prefix}/{key}": value for key, value in self.result.get(field, {}).items()}
+        if (sides := list(self.result.get(VS_RANDOM, {}).values())) and all(map(_is_number, sides)):
+            scores[VS_RANDOM] = sum(sides) / len(sides)
         return {name: value for name, value in scores.items() if _is_number(value)}
+
+    @property
+    def is_contest(self) -> bool:
+        """Whether sides that compete have both learned, so that the mean return says nothing."""
+        return f"eval/{VS_RANDOM}" in self.columns
 
     @property
     def cut_off(self) -> int:

@@ -46,16 +46,18 @@ def write_run_report(folder: Path, options: Options, quick: bool = False) -> Pat
     _add_result(page, record)
     imitates = config.get("teachers", {}).get("only")  # so that its critic has learned nothing
     attends = config["learner"].get("critic") == "attention" and not imitates
-    if quick and size == 1 and not attends:
+    if quick and size == 1 and not (attends or record.is_contest):
         _add_curves(page, record, sketch)
     else:
         from .attention import add_attention
         from .figures import plot, styled
+        from .game import add_game
         from .lineage import add_lineage
         from .population import add_population
 
         with styled(options, quick):
             _add_curves(page, record, sketch if quick else plot)
+            add_game(page, record)
             if size > 1 and record.rows:
                 add_population(page, record, size)
                 add_lineage(page, record, size)
@@ -79,14 +81,21 @@ def _add_result(page: Page, record: Record) -> None:
     if result:
         estimate = [result["return_mean"], *result["return_ci"]]
         name = f"Return of the best checkpoint (step {result['best_step']:,})"
-        rows.append((name, with_interval(estimate, decimals)))
         raw |= dict(zip(("best_mean", "best_low", "best_high"), estimate, strict=True))
-        if len(result["role_returns"]) > 1:
+        if record.is_contest:
+            rows.append(("Step of the best checkpoint", number(result["best_step"])))
+        else:
+            rows.append((name, with_interval(estimate, decimals)))
+        if sides := {key: x for key, x in record.scores.items() if key.startswith(("side/", "vs_random/"))}:
+            places = 1 + decimals_for(sides.values())
+            rows += [(f"R{Metric(key).title[1:]}", number(x, places)) for key, x in sides.items()]
+            raw |= sides
+        elif len(result["role_returns"]) > 1:
             rows += [(f"Role {role}", number(x, decimals)) for role, x in result["role_returns"].items()]
         infos = {name: x for name, x in record.scores.items() if name.startswith("info/")}
         rows += [(name, number(x, decimals_for([x]))) for name, x in infos.items()]
         raw |= infos
-    if last:
+    if last and not record.is_contest:
         rows.append(("Return at the last evaluation", number(last[0], decimals)))
         raw["last_mean"] = last[0]
     spent = result or {**(record.rows[-1] if record.rows else {}), "steps": record.step}
@@ -100,6 +109,10 @@ def _add_result(page: Page, record: Record) -> None:
             f"The best checkpoint is scored on {result['episodes']:,} fresh episodes. Its 95% interval "
             "covers the luck of those episodes, and not that of the seed; a study compares methods."
         )
+        if record.is_contest:
+            note = f"The best checkpoint is scored on {result['episodes']:,} fresh episodes."
+            if objective(record) == Metric():
+                note += " It is the latest that no other outrated beyond noise, in the matches below."
         if (chooser := objective(record)) != Metric():
             note += f" It is the one with the {'lowest' if chooser.lowest else 'highest'} {chooser.name}."
         page.text(note, "note")
@@ -141,6 +154,12 @@ def _both(record: Record, name: str) -> list[Line]:
 
 
 def _returns(record: Record) -> Chart:
+    if sides := record.names_after("eval/side/"):
+        panels = [Panel(side, _both(record, f"side/{side}"), "Return") for side in sides[:MOST_INFO_PANELS]]
+        for panel in panels if record.is_contest else ():
+            curve = record.series(f"eval/vs_random/{panel.title}")
+            panel.lines.append(Line(*curve, look(0), "against random play"))
+        return Chart(panels, min(3, len(panels)), 2.6)
     roles = record.names_after("eval/role/")
     if len(roles) < 2:
         return Chart([Panel("", _both(record, RETURN), "Return")], 1, 2.6)

@@ -48,7 +48,7 @@ class RunFolder:
         path = Path("runs") if out is None else user_path(out)
         try:
             if out is None:
-                path = _new_numbered_folder(path, name)
+                path = new_numbered_folder(path, name)
             is_ours = out is None or not path.exists()
             _refuse_if_used(path)  # before the lock, which would leave its file in a stranger's folder
             path.mkdir(parents=True, exist_ok=True)
@@ -138,7 +138,7 @@ class RunFolder:
         return self.absolute / name
 
 
-def _new_numbered_folder(parent: Path, name: str) -> Path:
+def new_numbered_folder(parent: Path, name: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", name)[:60].strip("-.") or "run"
     parent.mkdir(parents=True, exist_ok=True)
     taken = (re.fullmatch(rf"{re.escape(stem)}-([0-9]+)", entry.name) for entry in parent.iterdir())

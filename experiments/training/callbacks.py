@@ -11,7 +11,8 @@ from ...envs.errors import InputError, RunError, did_you_mean
 from ...envs.user_code import import_object
 from ...populations.controller import Controller
 from ..config.schema import Config
-from ..policies.stored import stored_policies, stored_policy
+from ..policies.game_policy import trained_policy
+from ..policies.stored import StoredPolicies
 from ..policies.trained import TrainedPolicy
 from ..storage.encoding import join_state, pack_arrays, split_state
 
@@ -35,12 +36,18 @@ class Run:
     """
 
     def __init__(
-        self, folder: Path, config: Config, controller: Controller, stop: Callable[[], None]
+        self,
+        folder: Path,
+        config: Config,
+        controller: Controller,
+        stop: Callable[[], None],
+        stored: Callable[[int, int], StoredPolicies],
     ) -> None:
         self.dir = folder
         self.config = config.model_dump()
         self._controller = controller
         self._stop = stop
+        self._stored = stored
 
     @property
     def step(self) -> int:
@@ -57,9 +64,7 @@ class Run:
         Args:
             member: Which member of a population. A row of an evaluation names the leader in `eval/member`.
         """
-        population = self._controller.population
-        stored = stored_policies(population, 0, self.step)
-        return TrainedPolicy(population.spec, stored_policy(stored, member))
+        return trained_policy(self._stored(0, self.step), member, self.dir, trusted=True)
 
 
 class SavedCallback(TypedDict):

@@ -8,7 +8,7 @@ checks `stop_at_return`, and "final" gives the reported return.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ...envs.spaces.spec import Spec
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.evaluation import Evaluation, action_rng, evaluate
 from ...marl.acting.objective import InfoMeans, Objective
+from ...marl.acting.players import Contestant
 from ...marl.nn.policy import Policy
 from ...marl.rng import Rng, derive_seed
 from ...populations.controller import Controller, Trial
@@ -41,6 +42,8 @@ def objective_of(config: Config, spec: Spec) -> Objective:
         return Objective(key=name, minimize=config.eval.minimize, rules=config.log.info.rules)
     if kind == "role":
         agents = agents_of(name, spec, "eval.objective")
+    elif config.population.score.role is None:
+        agents = spec.learning
     else:
         agents = agents_of(config.population.score.role, spec, "population.score.role")
     return Objective(agents, minimize=config.eval.minimize)
@@ -49,7 +52,8 @@ def objective_of(config: Config, spec: Spec) -> Objective:
 class Standings(NamedTuple):
     """What one evaluation found."""
 
-    ranking: dict[int, Evaluation]  # of each member; empty for a lone learner
+    ranking: dict[int, Evaluation]  # of each member; empty for a lone learner, or where matches rank them
+    scores: dict[int, float]  # of each member; NaN if no episode reports the objective
     leader: int
     curve: Evaluation  # the leader's, on episodes that did not pick it
     finite: bool  # weights that the very last update broke still act, and may even score well
@@ -59,6 +63,7 @@ class Standings(NamedTuple):
 class FinalScore(Summary):
     best_step: int
     best_member: int
+    vs_random: NotRequired[dict[str, float]]
 
 
 class PolicyEvaluator:
@@ -79,11 +84,20 @@ class PolicyEvaluator:
     def play(
         self, policy: Policy, purpose: str, episodes: int | None = None, rng: Rng | None = None
     ) -> Evaluation:
-        episodes = episodes or self.config.eval.episodes
-        seed = derive_seed(self.config.seed, purpose)
-        rng = rng or action_rng(policy, seed, self.config.eval.deterministic)
+        rng = rng or action_rng(
+            policy, derive_seed(self.config.seed, purpose), self.config.eval.deterministic
+        )
+        return self._counted(partial(evaluate, self.envs, policy, rng=rng), purpose, episodes)
+
+    def _counted(
+        self, play: Callable[[int, int, int], Evaluation], purpose: str, episodes: int | None
+    ) -> Evaluation:
+        """`play` takes the episodes, their seed and their greatest length."""
+        settings = self.config.eval
         try:
-            played = evaluate(self.envs, policy, episodes, seed, self.config.eval.max_length, rng)
+            played = play(
+                episodes or settings.episodes, derive_seed(self.config.seed, purpose), settings.max_length
+            )
         except RunError as error:  # these copies count their own steps
             raise RunError(f"in an evaluation, {error}") from None
         self.steps += played.steps
@@ -91,8 +105,8 @@ class PolicyEvaluator:
 
     def compare(self, policy_of: Callable[[int], Policy], rivals: Sequence[int]) -> Standings:
         """`rivals` are the members to pick the leader from; a lone learner has none."""
-        ranking = {member: self.play(policy_of(member), "ranking") for member in rivals}
-        leader = max(ranking, key=lambda member: self.score(ranking[member]), default=0)
+        ranking, scores = self._ranking(policy_of, rivals)
+        leader = max(scores, key=lambda member: np.nan_to_num(scores[member], nan=-math.inf), default=0)
         policy = policy_of(leader)
         curve = self.play(policy, "curve")
         target = self.config.stop_at_return
@@ -101,7 +115,13 @@ class PolicyEvaluator:
             # Of many looks at a noisy score one passes too early, so other episodes must agree.
             reached = self.score(self.play(policy, "confirm")) >= self.objective.score_of(target)
         finite = all(bool(weights.isfinite().all()) for weights in policy.parameters())
-        return Standings(ranking, leader, curve, finite, reached and finite)
+        return Standings(ranking, scores, leader, curve, finite, reached and finite)
+
+    def _ranking(
+        self, policy_of: Callable[[int], Policy], rivals: Sequence[int]
+    ) -> tuple[dict[int, Evaluation], dict[int, float]]:
+        ranking = {member: self.play(policy_of(member), "ranking") for member in rivals}
+        return ranking, {member: self.score(played, math.nan) for member, played in ranking.items()}
 
 
 class Evaluator(PolicyEvaluator):
@@ -116,6 +136,7 @@ class Evaluator(PolicyEvaluator):
         self.best: StoredPolicies | None = None
         self.latest: dict[int, np.ndarray] = {}  # each member's returns [n, A] at the last evaluation
         self.curve = np.zeros((0, envs.spec.num_agents))  # and the leader's, on episodes that did not pick it
+        self.events: list[Row] = []  # that are yet to be logged
 
     def rank(self, members: Sequence[int], trial: Trial) -> list[Evaluation]:
         """The members on the same episodes."""
@@ -127,8 +148,15 @@ class Evaluator(PolicyEvaluator):
     def evaluate(self, controller: Controller) -> Row:
         """Evaluates everybody, and replaces `best` if this is the best so far."""
         standings = self.compare(self.population.policy, self._rivals(controller))
-        stored = partial(stored_policies, self.population, standings.leader, controller.step)
+        stored = partial(self.stored, standings.leader, controller.step)
         return self._record(standings, controller, stored)
+
+    def stored(self, leader: int, step: int) -> StoredPolicies:
+        """The policies as they are now."""
+        return stored_policies(self.population, leader, step)
+
+    def filmed(self, member: int) -> Policy | Contestant:
+        return self.population.policy(member)
 
     def _rivals(self, controller: Controller) -> list[int]:
         return np.flatnonzero(controller.healthy).tolist() if self.population.size > 1 else []
@@ -142,14 +170,14 @@ class Evaluator(PolicyEvaluator):
         self.reached = standings.reached
         self.latest = {i: played.returns for i, played in standings.ranking.items()} or {0: self.curve}
         row = Row()
-        for member, played in standings.ranking.items():
-            row[f"member/{member}/eval_score"] = score = self.score(played, math.nan)
+        for member, score in standings.scores.items():
+            row[f"member/{member}/eval_score"] = score
             if controller.healthy[member]:
                 controller.scores.evaluated[member] = score
-        if standings.ranking:
+        if standings.scores:
             row |= {"eval/member": self.leader, "diversity": controller.diversity()}
         score = self.score(standings.curve) if standings.finite else -math.inf
-        if not self.best or (standings.finite and (score >= self.best_score or self.reached)):
+        if not self.best or (standings.finite and (self._improves(score) or self.reached)):
             self.best_score = score
             self.best = stored()
         row |= return_columns("eval", self.curve.mean(0), self.envs.spec)
@@ -157,6 +185,11 @@ class Evaluator(PolicyEvaluator):
         if standings.curve.cut_off:
             row["eval/cut_off"] = standings.curve.cut_off
         return row
+
+    def _improves(self, score: float) -> bool:
+        """The mean over sides that compete is no measure, so without matches the latest is taken."""
+        contest = len(self.envs.spec.learning_sides) > 1 and self.config.ranks_by_return
+        return contest or score >= self.best_score
 
     def final_score(self) -> FinalScore:
         """The best checkpoint's leader on fresh episodes."""

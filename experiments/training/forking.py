@@ -62,9 +62,7 @@ def take_over(state: RunState, run: str) -> Fork:
     except InputError as error:
         raise InputError(f"fork_from: {error}") from None
     check_fork(parent, config)
-    saved: Snapshot = Checkpoints(folder.path).load(
-        "latest", state.sampler.tables, partial(_check_fit, state)
-    )
+    saved: Snapshot = Checkpoints(folder.path).load("latest", state.tables, partial(_check_fit, state))
     training = saved["training"]
     retuned = _retune(training["population"]["members"], parent, config)
     if config.seed != parent.seed:
@@ -72,6 +70,7 @@ def take_over(state: RunState, run: str) -> Fork:
     if config.eval.model_dump(include=_SCORING) != parent.eval.model_dump(include=_SCORING) or (
         config.population.score.role != parent.population.score.role
     ):
+        training["judge"].pop("ladder", None)
         training["judge"] |= {"best": {}, "best_score": state.evaluator.best_score}
     if config.callbacks != parent.callbacks:
         training.pop("callbacks", None)

@@ -14,7 +14,8 @@ from ...marl.acting.collection import Episodes
 from ...marl.acting.objective import InfoMeans
 from ...populations.controller import Controller
 from ...populations.population import Population
-from ..policies.summary import role_returns
+from ..policies.summary import learners_returns, role_returns, side_returns
+from .game import Game
 from .progress import MemberRow
 
 Row = dict[str, Any]
@@ -54,18 +55,24 @@ class RecentEpisodes:
         self.count = 0
         self.length = 0
         self.returns = np.zeros(self.spec.num_agents)
+        self.not_learned = np.zeros(self.spec.num_agents, np.int64)  # episodes that a league's rival played
         self.info = InfoMeans(self.rules)
 
     def add(self, episodes: Episodes) -> None:
         self.count += len(episodes.member)
         self.length += int(episodes.length.sum())
-        self.returns += episodes.returns.sum(0)
+        if episodes.learned is None:
+            self.returns += episodes.returns.sum(0)
+        else:
+            self.returns += (episodes.returns * episodes.learned).sum(0)
+            self.not_learned += (~episodes.learned).sum(0)
         self.info.add(episodes.info)
 
     def read(self) -> Row:
         if not self.count:
             return {}
-        row = return_columns("train", self.returns / self.count, self.spec)
+        played = self.count - self.not_learned
+        row = return_columns("train", self.returns / played, self.spec) if played.all() else {}
         row["train/length"] = self.length / self.count
         row |= info_columns("train", self.info)
         self._clear()
@@ -73,19 +80,21 @@ class RecentEpisodes:
 
     def state_dict(self) -> dict[str, Any]:
         totals = {"count": self.count, "length": self.length, "returns": self.returns.copy()}
-        return totals | {"info": self.info.state_dict()}
+        return totals | {"info": self.info.state_dict(), "not_learned": self.not_learned.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count = state["count"]
         self.length = state["length"]
         self.returns = state["returns"].copy()
+        self.not_learned[:] = state.get("not_learned", 0)
         if "info" in state:
             self.info.load_state_dict(state["info"])
 
 
 def return_columns(prefix: str, returns: np.ndarray, spec: Spec) -> Row:
     """From each agent's mean return [A]."""
-    row = {f"{prefix}/return": float(returns.mean())}
+    row = {f"{prefix}/return": float(learners_returns(returns, spec).mean())}
+    row |= {f"{prefix}/side/{side}": value for side, value in side_returns(returns, spec).items()}
     if spec.num_agents > 1:
         row |= {f"{prefix}/role/{role}": value for role, value in role_returns(returns, spec).items()}
         for agent, value in zip(spec.agents, returns, strict=True):
@@ -105,7 +114,7 @@ def episode_rows(episodes: Episodes, spec: Spec, step: int) -> list[Row]:
             "step": step,
             "member": int(episodes.member[index]),
             "length": int(episodes.length[index]),
-            "return": float(returns.mean()),
+            "return": float(learners_returns(returns, spec).mean()),
             "agent_returns": dict(zip(names, returns.tolist(), strict=True)),
             "info": episodes.info[index],
         }
@@ -128,6 +137,14 @@ def learner_columns(controller: Controller) -> Row:
         for name, values in columns.items():
             row |= {f"member/{i}/{name}": x for i, x in enumerate(values.tolist()) if np.isfinite(x)}
     return row
+
+
+def side_learner_columns(game: Game) -> Row:
+    return {
+        f"learner/{side.name}/{name}": float(values[0])
+        for side in game.side_learners
+        for name, values in side.population.read_metrics().items()
+    }
 
 
 def settings_event(population: Population, step: int) -> Row:

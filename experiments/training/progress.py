@@ -37,7 +37,7 @@ class Progress:
         self.steps = start
         self.title = title
         self.quiet = quiet
-        self._returns: dict[str, float] = {}
+        self._returns: dict[str, str] = {}
         self._members: list[MemberRow] = []
         self._actors: list[str] = []
         self._reported_speed: float | None = None
@@ -72,8 +72,15 @@ class Progress:
     def show(self, row: dict[str, Any], members: list[MemberRow]) -> None:
         """Takes a log point's figures. A return that the row lacks keeps its last value."""
         for name in ("train", "eval"):
-            if _is_known(value := row.get(f"{name}/return")):
-                self._returns[name] = value
+            prefix = f"{name}/side/"
+            if sides := [
+                f"{k.removeprefix(prefix)} {_score(x)}" for k, x in row.items() if k.startswith(prefix)
+            ]:
+                self._returns[f"{name} returns"] = " / ".join(sides)
+            elif _is_known(value := row.get(f"{name}/return")):
+                self._returns[f"{name} return"] = _score(value)
+        if _is_known(rating := row.get("eval/rating")):
+            self._returns["rating"] = f"{rating:,.0f}"
         if _is_known(row.get("steps_per_second")):
             self._reported_speed = row["steps_per_second"]
         self._members = members
@@ -125,7 +132,7 @@ class Progress:
             figures.append(f"took {_clock(now - self._began)}")
         elif speed:
             figures.append(f"{_clock(max(0, self.total - self.steps) / speed)} left")
-        return figures + [f"{name} return {_score(value)}" for name, value in self._returns.items()]
+        return figures + [f"{name} {value}" for name, value in self._returns.items()]
 
     def _picture(self, count: str, figures: list[str], height: int) -> RenderableType:
         bar = Table.grid(padding=(0, 1), expand=True)

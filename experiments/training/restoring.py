@@ -1,9 +1,10 @@
 """Puts a run back where its latest checkpoint left it, once its config is known to fit."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...envs.errors import InputError
 from ...marl.settings import Mark
@@ -15,6 +16,7 @@ from ..storage.run_folder import RunFolder
 from ..storage.sources import SOURCE, Code
 from .forking import Fork, take_over
 from .metrics import Row
+from .opponents import read_opponents
 from .run_state import RunState
 from .runner import Snapshot
 from .warm_start import warm_start
@@ -78,7 +80,7 @@ def restore(state: RunState, checkpoints: Checkpoints, stored: Config) -> Restor
         begin(state)
         return Restored()
     check = partial(_check_fit, state, stored, run)
-    saved: Snapshot = checkpoints.load("latest", state.sampler.tables, check)
+    saved: Snapshot = checkpoints.load("latest", state.tables, check)
     same_episodes = state.load_state_dict(saved["training"])
     step = state.loop.steps
     events = []
@@ -96,8 +98,9 @@ def restore(state: RunState, checkpoints: Checkpoints, stored: Config) -> Restor
     return Restored(saved["logs"], tuple(events))
 
 
-def begin(state: RunState) -> None:
-    """Gives a run at step 0 what it takes from others."""
+def begin(state: RunState, scripts: Mapping[str, Any] | None = None) -> None:
+    """Gives a run at step 0 what it takes from others. `scripts` are opponents that have no name."""
+    state.game.set_opponents(read_opponents(state.config, state.population.spec, scripts or {}))
     if state.config.init_from:
         warm_start(state, state.config.init_from)
     state.meet_teachers()

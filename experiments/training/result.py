@@ -19,7 +19,7 @@ class Result:
         transfer_updates: Further updates spent on transfers between members.
         wall_seconds: Elapsed time, summed over the start and every resume.
         cpu_seconds: Processor time likewise, with that of workers and actors.
-        return_mean: An episode's return, averaged over agents and episodes.
+        return_mean: An episode's return, averaged over episodes and over all agents but fixed opponents.
         return_ci: The ends of its 95% Student interval over episodes; both None for a single episode.
         episodes: How many episodes that is.
         role_returns: The mean return of each role's agents.
@@ -30,6 +30,8 @@ class Result:
         info: The mean of each number in the environment's `info`, as `KEY` and by agent as `KEY/AGENT`.
         cut_off: How many of the episodes had not ended after `eval.max_length` steps. They count with what
             they had by then. None if the run was stored without it.
+        side_returns: The mean return of each side's agents; empty unless agents compete.
+        vs_random: Where several sides learn, each one's mean return when the others play at random.
     """
 
     dir: Path
@@ -49,6 +51,8 @@ class Result:
     actor_steps: list[int]
     info: dict[str, float] = field(default_factory=dict)
     cut_off: int | None = None
+    side_returns: dict[str, float] = field(default_factory=dict)
+    vs_random: dict[str, float] = field(default_factory=dict)
 
 
 def stored_result(result: Result) -> dict[str, Any]:

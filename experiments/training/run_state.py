@@ -2,26 +2,17 @@
 
 import weakref
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-from ...envs.spaces.spec import Spec
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.collection import Collector, LocalCollector
-from ...marl.algorithms.learner import learner_type
-from ...marl.loop import TrainingLoop
-from ...marl.replay.buffer import ReplayBuffer
 from ...marl.replay.imitation import ImitationSampler
-from ...marl.replay.rollouts import RolloutSampler
-from ...marl.replay.sampler import Sampler
 from ...marl.replay.sequences import SequenceSampler
-from ...marl.rnd import RND
+from ...marl.replay.table import Table
 from ...marl.rng import Rng, derive_seed
 from ...marl.settings import Mark, Section
-from ...marl.settings.learner import OffPolicySettings
 from ...populations.controller import Controller, OwnParts
 from ...populations.material import StoredSequences
-from ...populations.population import Population
 from ...populations.seating import SeatedCollector
 from ..config.functions import own_functions
 from ..config.memory import check_gpu_memory
@@ -30,21 +21,11 @@ from ..storage.files import strict_json
 from ..storage.sources import is_code_name, named_code
 from .callbacks import Callbacks
 from .evaluation import Evaluator
+from .game import Game
+from .game_evaluation import GameEvaluator
+from .learners import loop_of, population_of, sampler_of
 from .metrics import Clock, RecentEpisodes, Row
 from .teachers import Teacher, policy_of, read_teachers, replay_of
-
-
-def population_of(config: Config, spec: Spec, device: str) -> Population:
-    settings = config.population
-    return Population(
-        spec,
-        settings.learners(config.learner, config.seed),
-        config.seed,
-        device,
-        mutual=settings.transfer.method == "mutual",
-        variety=settings.variety(config.learner, config.replay.n_step, config.seed),
-        teachers=config.teachers,
-    )
 
 
 class RunState:
@@ -66,8 +47,9 @@ class RunState:
             check_gpu_memory(config, spec, config.population.learners(learner, seed))
         self.population = population_of(config, spec, device)
         self.teachers: list[Teacher] = []
-        self.replay = ReplayBuffer(spec, config.replay.capacity, config.replay.n_step, device)
-        self.sampler = sampler = self._make_sampler()
+        self.sampler = sampler = sampler_of(config, self.population)
+        self.replay = sampler.replay
+        self.game = Game(config, self.population)
         self.evaluator = self._make_evaluator(eval_envs)
         run = weakref.proxy(self)  # a cycle would keep the replay alive after the run
         self.controller = Controller(
@@ -83,39 +65,27 @@ class RunState:
             self.evaluator.objective,
             lambda: not sampler.pending,
         )
-        rnd = None
-        if isinstance(learner, OffPolicySettings) and learner.bonus:
-            rnd = RND(spec, learner, derive_seed(seed, "novelty")).to(device)
-        self.loop = TrainingLoop(self._make_collector(envs), self.sampler, self.population, rnd)
-
-    def _make_sampler(self) -> Sampler:
-        config = self.config
-        population = self.population
-        settings = population.variety.fastest or config.learner
-        kind = learner_type(settings).sampler_type(settings, config.replay)
-        if config.teachers.only:
-            kind = ImitationSampler
-        rng = Rng(derive_seed(config.seed, "sampling"), config.device)
-        sampler = kind(self.replay, population, settings, config.replay, rng)
-        sampler.n_steps = population.n_steps
-        if isinstance(sampler, RolloutSampler):
-            sampler.for_peers = bool(
-                population.peers.mutual or config.population.transfer.pull or config.teachers.runs
-            )
-        if isinstance(sampler, SequenceSampler) and sampler.memories:
-            population.on_copy = partial(SequenceSampler.copy_memories, weakref.proxy(sampler))
-        return sampler
+        self.game.healthy = self.controller.healthy
+        self.loop = loop_of(config, self._make_collector(envs), sampler, self.population)
 
     def _make_evaluator(self, envs: VecEnv) -> Evaluator:
+        if self.game.needed or envs.spec.sides:
+            return GameEvaluator(envs, self.game, self.config)
         return Evaluator(envs, self.population, self.config)
 
     def _make_collector(self, envs: VecEnv) -> Collector:
         acting = Rng(derive_seed(self.config.seed, "acting"), self.config.device)
         warm_up_seed = derive_seed(self.config.seed, "warm-up")
         parts = envs, self.controller.choose, acting, warm_up_seed, self.population.memory_size
-        if not self.sampler.on_policy or self.population.size == 1:
-            return LocalCollector(*parts)
-        return SeatedCollector(self.population.size, *parts)
+        seated = self.sampler.on_policy and self.population.size > 1
+        collector = SeatedCollector(self.population.size, *parts) if seated else LocalCollector(*parts)
+        collector.opposition = self.game if self.game.needed else None
+        return collector
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """The rows that a checkpoint stores in segments."""
+        return self.sampler.tables | self.game.tables
 
     def set_teachers(self, teachers: list[Teacher]) -> None:
         device = self.population.rng.device
@@ -136,9 +106,10 @@ class RunState:
 
     def budget(self) -> Row:
         """What has been spent, counted over all members."""
+        own = self.loop.updates * self.population.size - self.population.skipped_updates
         return {
             "eval_steps": self.evaluator.steps,
-            "updates": self.loop.updates * self.population.size - self.population.skipped_updates,
+            "updates": own + sum(side.loop.updates for side in self.game.side_learners),
             "transfer_updates": self.controller.transfer_updates,
             **self.clock.state_dict(),
         }
@@ -178,6 +149,7 @@ class RunState:
             "code": self.code,
             "callbacks": self.callbacks.state_dict(),
             "teachers": self.teachers,
+            **({"game": self.game.state_dict()} if self.game.needed else {}),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -191,7 +163,12 @@ class RunState:
         self.done_at = dict(state["done_at"])
         if "callbacks" in state:
             self.callbacks.load_state_dict(state["callbacks"])
-        return self.loop.load_state_dict(state["loop"])
+        if self.game.needed:
+            self.game.load_state_dict(state["game"])
+        same_episodes = self.loop.load_state_dict(state["loop"])
+        if not same_episodes:
+            self.game.restart()
+        return same_episodes
 
 
 def _values(section: Section, skipped: set[str], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypedDict
 
 from ...envs.errors import RunError
 from ...marl.acting.collection import Chunk
-from ..policies.stored import StoredPolicies, stored_policies
+from ..policies.stored import StoredPolicies
 from ..storage.checkpoints import Checkpoints
 from ..storage.logs import Logs
 from .callbacks import Run
-from .metrics import Row, episode_rows, learner_columns, member_rows, settings_event
+from .metrics import Row, episode_rows, learner_columns, member_rows, settings_event, side_learner_columns
 from .progress import Progress
 from .result import Result
 from .run_state import RunState
@@ -53,7 +53,7 @@ class Runner:
         self.controller = state.controller
         self.evaluator = state.evaluator
         self.callbacks = state.callbacks
-        self.view = Run(logs.path, self.config, self.controller, self.callbacks.stop)
+        self.view = Run(logs.path, self.config, self.controller, self.callbacks.stop, self.evaluator.stored)
         self.saved_at = self.logged_at = self.loop.steps, time.monotonic()
 
     def run(self, interrupts: Interrupts) -> Result:
@@ -94,6 +94,7 @@ class Runner:
         for event in self.controller.bench_diverged():
             self.loop.collector.hand_over(event["member"])
             self.logs.event(event)
+        self.state.game.advance(self.loop.steps, self.loop.warm)
         self.progress.advance(len(chunk.member))
         if chunk.episodes is not None and self.callbacks.hears("on_episode"):
             for episode in episode_rows(chunk.episodes, self.state.population.spec, self.loop.steps):
@@ -148,6 +149,8 @@ class Runner:
     def _evaluate_and_keep_best(self) -> Row:
         best = self.evaluator.best
         row = self.evaluator.evaluate(self.controller)
+        while self.evaluator.events:
+            self.logs.event(self.evaluator.events.pop(0))
         if self.evaluator.best is not best:
             self.checkpoints.save("best", {"policies": self.evaluator.best})
         return row
@@ -165,6 +168,7 @@ class Runner:
             **self.state.collector_columns(),
             **self.state.recent_episodes.read(),
             **learner_columns(self.controller),
+            **side_learner_columns(self.state.game),
             **evaluation,
         }
         self.logs.metrics(row)
@@ -195,7 +199,7 @@ class Runner:
         leader = self.evaluator.leader
         if not self.controller.healthy[leader]:
             leader = int(self.controller.healthy.argmax())
-        policies = stored_policies(self.state.population, leader, self.loop.steps)
+        policies = self.evaluator.stored(leader, self.loop.steps)
         return {"training": self.state.state_dict(), "logs": self.logs.position(), "policies": policies}
 
     def _save(self, snapshot: Snapshot) -> None:
@@ -209,7 +213,7 @@ class Runner:
                 "try a smaller learner.lr"
             )
         self.logs.sync()
-        self.checkpoints.save("latest", snapshot, self.state.sampler.tables)
+        self.checkpoints.save("latest", snapshot, self.state.tables)
         self.saved_at = self.loop.steps, time.monotonic()
 
 

@@ -10,6 +10,7 @@ from ...marl.nn.policy import Policy
 from ...marl.replay.buffer import ReplayBuffer
 from ...marl.settings import restored
 from ..config.schema import Config
+from ..policies.contestants import is_composed
 from ..policies.matching import seats
 from ..policies.stored import StoredPolicies, read_policies, stored_policy
 from ..policies.trusted_code import policy_parts
@@ -57,6 +58,10 @@ def _check_fit(
         places = seats(Spec.from_json(stored["spec"]), spec, config.env)
     except InputError as error:
         raise InputError(f"{run} does not fit: {str(error).removeprefix('env: ')}") from None
+    if is_composed(stored):
+        raise InputError(
+            f"{run} has opponents, a mixture or sides with learners of their own, and cannot teach"
+        )
     if places != sorted(places):
         raise InputError(f"{run} has the agents in another order; give an environment with the same")
 

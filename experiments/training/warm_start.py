@@ -1,5 +1,7 @@
 """`init_from`: a new run that starts from another run's latest weights."""
 
+import logging
+
 import numpy as np
 
 from ...envs.errors import InputError
@@ -83,6 +85,10 @@ def warm_start(state: RunState, run: str) -> None:
     for name in ("observations", "rewards"):
         getattr(state.loop, name).load_state_dict(saved["training"]["loop"][name])
     state.loop.pretrained = True
+    for side in state.game.side_learners:
+        logging.getLogger("covey").warning(
+            f"init_from: {side.name} has a learner of its own, which starts afresh"
+        )
 
 
 def _sizes(spec: Spec) -> list[tuple[int, tuple[int, ...], int, int]]:

@@ -33,6 +33,7 @@ class Episodes(NamedTuple):
     returns: np.ndarray  # [n, A], of the true reward
     length: np.ndarray  # [n]
     info: Sequence[Info] = ()
+    learned: np.ndarray | None = None  # [n, A]: in a league, the agents that no past policy or peer played
 
 
 class Chunk(NamedTuple):
@@ -46,6 +47,32 @@ class Chunk(NamedTuple):
     episodes: Episodes | None  # those that ended
     memory: np.ndarray | None = None  # [E, A, M]: the policy's before the step, if it has any
     error: np.ndarray | None = None  # [E]: from an actor, what the transitions' first priorities come from
+    watched: tuple[np.ndarray, np.ndarray] | None = None  # [E, A]: the opponents that acted, and that go on
+
+    def played_as(self, own: np.ndarray) -> "Chunk":
+        """For a learner that had the seats `own` [E, A]. To it the others are absent, and only watched."""
+        step = self.step
+        goes_on = step.truncated | (step.alive & ~step.done[:, None])
+        flags = {name: getattr(step, name) & own for name in ("alive", "terminated", "truncated", "paused")}
+        return self._replace(
+            acted=self.acted & own,
+            step=step._replace(reward=step.reward * own, **flags),
+            watched=(self.acted & ~own, goes_on & ~own),
+        )
+
+
+class Opposition(Protocol):
+    """Plays the agents that the learner does not."""
+
+    def act(
+        self, now: Step, member: np.ndarray, action: np.ndarray, actor: Actor | None, rate: float
+    ) -> None:
+        """Writes their actions into `action`."""
+        ...
+
+    def observe(self, chunk: Chunk) -> Chunk:
+        """From a step of all agents to the learner's part in it."""
+        ...
 
 
 class Collector(Protocol):
@@ -60,6 +87,8 @@ class Collector(Protocol):
 
 class LocalCollector:
     """`choose(n)` gives the members for n episodes that are about to start."""
+
+    opposition: Opposition | None = None
 
     def __init__(
         self, envs: VecEnv, choose: Callable[[int], np.ndarray], rng: Rng, seed: int, memory_size: int = 0
@@ -93,6 +122,8 @@ class LocalCollector:
             action = actor.act(now.obs, now.mask, member, self.rng, self.memory, rate)
         else:
             action = self.envs.spec.random_actions(now.mask, self.warm_up_rng)
+        if self.opposition:
+            self.opposition.act(now, member, action, actor, rate)
         step = self.envs.step(action)
         episodes = None
         if self.memory_size:
@@ -105,7 +136,8 @@ class LocalCollector:
             self.member[ended] = -1
             self.returns[ended] = 0
             self.length[ended] = 0
-        return Chunk(opening, acted, action, member, step, episodes, memory)
+        chunk = Chunk(opening, acted, action, member, step, episodes, memory)
+        return self.opposition.observe(chunk) if self.opposition else chunk
 
     def hand_over(self, member: int) -> None:
         """Let others finish the episodes that `member` is playing."""

@@ -1,7 +1,8 @@
 """Plays whole episodes with a fixed policy. The same seed gives every policy the same episodes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from ...envs.vector.info import Info
 from ...envs.vector.vec_env import VecEnv
 from ..nn.policy import Player, Policy
 from ..rng import Rng, derive_seed
+from .players import Contestant
+
+# From obs, mask and alive to actions.
+Act = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Evaluation(NamedTuple):
@@ -49,6 +54,22 @@ def evaluate(
     rng: Rng | None = None,
     seats: Sequence[int] | None = None,
 ) -> Evaluation:
+    return _play(
+        envs, lambda _: SeatedPlayer(policy, envs.num_envs, rng, seats).act, episodes, seed, max_length
+    )
+
+
+def evaluate_contestant(
+    envs: VecEnv, contestant: Contestant, episodes: int, seed: int, max_length: int, deterministic: bool
+) -> Evaluation:
+    def begin(turn: int) -> Act:
+        player = contestant(envs.num_envs, derive_seed(seed, "actions", turn))
+        return partial(player.act, deterministic=deterministic)
+
+    return _play(envs, begin, episodes, seed, max_length)
+
+
+def _play(envs: VecEnv, begin: Callable[[int], Act], episodes: int, seed: int, max_length: int) -> Evaluation:
     """Each copy plays a fixed number of episodes: taking the first to finish would favour short ones."""
     copies = envs.num_envs
     finished = []
@@ -57,13 +78,13 @@ def evaluate(
     cut_off = 0
     for turn, first in enumerate(range(0, episodes, copies)):
         step = envs.reset(seed=seed + turn)
-        player = SeatedPlayer(policy, copies, rng, seats)
+        act = begin(turn)
         count = min(copies, episodes - first)
         playing = np.arange(copies) < count
         returns = np.zeros((copies, envs.spec.num_agents))
         info: dict[int, Info] = {}
         for _ in range(max_length):
-            step = envs.step(player.act(step.obs, step.mask, step.alive), playing)
+            step = envs.step(act(step.obs, step.mask, step.alive), playing)
             returns += step.true_reward
             info |= envs.final_info
             steps += int(playing.sum())

@@ -104,11 +104,11 @@ class ActorCritic(Learner, Generic[DistributionType]):
 
     def inputs(self, batch: Batch, *, track: bool = False) -> Inputs:
         """With `track`, a batch's statistics move those that scale observations for acting."""
-        obs = self.policy.scaling.for_update(batch.obs, batch.present, track=track)
+        obs = self.policy.scaling.for_update(batch.obs, batch.seen, track=track)
         action = self.policy.space.vector(batch.action)
         weight = batch.present / batch.present.shape[-1]
         history = cut_off(batch.history)
-        critic = self.critic_inputs(batch.obs, obs, history, action, batch.present)
+        critic = self.critic_inputs(batch.obs, obs, history, action, batch.seen)
         return Inputs(beside(obs, batch.history), batch.mask, action, weight, critic, history, batch)
 
     def critic_inputs(
@@ -117,6 +117,13 @@ class ActorCritic(Learner, Generic[DistributionType]):
         obs = beside(raw if self.critic.raw_observations else scaled, history)
         other_actions = self.policy.scaling.actions(action, present)
         return CriticInputs(obs, self.policy.space.steering(action), other_actions, present)
+
+    def next_critic_inputs(self, batch: Batch, scaled: Tensor, action: Tensor) -> CriticInputs:
+        """At the next state, where the learner's agents take `action` and opponents do what they did."""
+        if batch.next_watched is not None and batch.next_action is not None:
+            theirs = self.policy.space.vector(batch.next_action)
+            action = torch.where(batch.next_watched[:, :, None] > 0, theirs, action)
+        return self.critic_inputs(batch.next_obs, scaled, batch.next_history, action, batch.next_seen)
 
     def target(self, batch: Batch) -> Tensor:
         """What the Q value of each agent's action should be."""

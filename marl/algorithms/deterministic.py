@@ -89,7 +89,7 @@ class DeterministicActorCritic(ActorCritic[Decision]):
         action = space.action(
             discrete=lambda: decision.categorical.draw(self.rng).action, box=lambda: self._smoothed(decision)
         )
-        seen = self.critic_inputs(batch.next_obs, next_obs, batch.next_history, action, batch.next_present)
+        seen = self.next_critic_inputs(batch, next_obs, action)
         return space.taken(self.target_critic.forward(*seen)[0], action[:, None])
 
     def _smoothed(self, decision: Decision) -> Tensor:

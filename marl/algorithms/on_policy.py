@@ -80,11 +80,14 @@ class PolicyGradient(Learner):
             state = self.policy.history.forward(obs, previous, (output, cell))
             seen = beside(obs, state[0])
             next_seen = beside(next_obs, self.policy.history.forward(next_obs, action, state)[0])
-        value = scaling.restored(self.critic(seen, present, rollout.state))
-        next_value = scaling.restored(self.critic(next_seen, rollout.next_present, rollout.next_state))
+        value = scaling.restored(self.critic(seen, rollout.seen, rollout.state))
+        next_value = scaling.restored(self.critic(next_seen, rollout.next_seen, rollout.next_state))
         # The discount is 0 after a termination. After a truncation it is not, but nothing is carried back.
         errors = (rollout.reward + rollout.discount * next_value - value) * present
-        carried = self.settings.gae_lambda * rollout.discount.unflatten(-1, steps) * goes_on
+        carried = self.settings.gae_lambda * rollout.discount
+        if self.spec.turns:  # an advantage passes unchanged through the others' moves
+            carried = carried + (1 - present)
+        carried = carried.unflatten(-1, steps) * goes_on
         advantage = generalised_advantages(errors.unflatten(-1, steps), carried).flatten(-2)
 
         returns = value + advantage
@@ -96,7 +99,7 @@ class PolicyGradient(Learner):
         log_prob = self.policy.evaluate_actions(seen, rollout.mask, action)[0]
         reviewed = Experience(
             obs, rollout.state, rollout.mask, present, action, log_prob, advantage, target, rollout.memory
-        )
+        )._replace(watched=rollout.watched)
         if self.extra_loss is None and not self.settings.OWN_ALGORITHM:
             return reviewed
         return reviewed._replace(
@@ -117,7 +120,7 @@ class PolicyGradient(Learner):
             loss = loss + peers.pull(self.policy_divergence(peers.outputs.policy, own, batch.mask))
         policy_loss = (loss * weight).sum(-1)
         critic_history = cut_off(history)
-        value = self.critic(beside(batch.obs, critic_history), batch.present, batch.state)
+        value = self.critic(beside(batch.obs, critic_history), batch.seen, batch.state)
         critic_loss = (self.critic_loss(batch, value) * weight).sum(-1)
         extra = Extra()
         if self.extra_loss is not None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...envs.spaces.spec import Spec
 from ..nn.defaults import stock_defaults
 from ..nn.distributions import MASKED_LOGIT, by_branch, one_hot
-from ..nn.mixers import MIXERS
+from ..nn.mixers import Mixer, make_mixer
 from ..nn.q_network import QNetwork, QPolicy, greedy
 from ..replay.batch import Batch
 from ..rng import Rng
@@ -33,7 +33,7 @@ LOG_POLICY_FLOOR = -1.0
 
 
 class Losses(NamedTuple):
-    """Each agent's, [P, A, B], or with a mixer the team's, [P, 1, B]."""
+    """Each agent's, [P, A, B], or with a mixer each team's, [P, teams, B]."""
 
     loss: Tensor
     error: Tensor
@@ -56,7 +56,7 @@ class QLearning(Learner):
         self.policy_adam = Optimizer(self.policy, self.target_policy, clip=settings.gradient_clip)
         self.critic = self.target_critic = self.critic_adam = None
         if settings.mixer != "none":
-            self.critic = MIXERS[settings.mixer](len(members), spec, self.team, settings)
+            self.critic = make_mixer(len(members), spec, self.team, settings)
             self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
             if list(self.critic.parameters()):
                 clip = settings.gradient_clip
@@ -93,7 +93,7 @@ class QLearning(Learner):
         with torch.no_grad():
             q = head.mean(head.returns(_at_action(z, self._taken(batch))))
             q = (q * batch.present).sum(-1) / batch.present.sum(-1).clamp(min=1)
-            metrics = torch.stack([loss.expand_as(q), q, *extra.metrics])
+            metrics = torch.stack([self._by_agent(loss, q), q, *extra.metrics])
         return Update(metrics, None if batch.weight is None else self._priorities(error, present))
 
     @torch.no_grad()
@@ -123,13 +123,14 @@ class QLearning(Learner):
         discount = batch.discount
         present = batch.present
         if self.critic is not None and self.target_critic is not None:
-            returns = self.critic.forward(returns[:, :, 0], present, rows.obs, batch.state)[:, :, None]
+            mixer = self.critic
+            returns = mixer.forward(returns[:, :, 0] * present, batch.seen, rows.obs, batch.state)[:, :, None]
             next_returns = self.target_critic.forward(
-                next_returns[:, :, 0], batch.next_present, rows.next_obs, batch.next_state
+                next_returns[:, :, 0] * batch.next_present, batch.next_seen, rows.next_obs, batch.next_state
             )
-            reward = (reward * present).mean(1, keepdim=True)
-            discount = self._team_discount(batch)
-            present = present.amax(1, keepdim=True)
+            reward = mixer.mean(reward * present)
+            discount = self._team_discount(batch, mixer)
+            present = mixer.largest(present)
             if trace := self.settings.td_lambda:
                 next_returns = lambda_mixed(
                     next_returns, reward, discount, trace * present, self.settings.sequence
@@ -149,11 +150,16 @@ class QLearning(Learner):
         }
         return self.extra_loss(rows, self.lr, policy={}, critic=values)
 
-    def _team_discount(self, batch: Batch) -> Tensor:
+    def _team_discount(self, batch: Batch, mixer: Mixer) -> Tensor:
         """The team goes on while anybody does, even if that is only an agent that has just joined."""
-        discount = (batch.discount * batch.present).amax(1, keepdim=True)
-        of_newcomers = self.gamma[:, None, None] * batch.next_present.amax(1, keepdim=True)
+        discount = mixer.largest(batch.discount * batch.present)
+        if self.spec.turns:  # a window ends at its own agent's next move
+            return discount
+        of_newcomers = self.gamma[:, None, None] * mixer.largest(batch.next_present)
         return torch.where(discount > 0, discount, of_newcomers)
+
+    def _by_agent(self, loss: Tensor, like: Tensor) -> Tensor:
+        return loss if self.critic is None else loss.mean(1, keepdim=True).expand_as(like)
 
     def _target(self, rows: Steps | Sequences, action: Tensor) -> tuple[Tensor, Tensor]:
         """The reward with all that the target rule adds to it, and the returns to discount, [P, A, N, B]."""
@@ -249,8 +255,8 @@ class QLearning(Learner):
             teacher_z, teacher_team_q = teacher._outputs_and_team_q(teacher._rows(shown), fractions)
         loss = (self.policy.head.distance(z, teacher_z) * batch.mask).sum(2) / batch.mask.sum(2)
         loss = (loss * batch.present).sum(1)
-        if team_q is not None and teacher_team_q is not None:
-            loss = loss + (team_q - teacher_team_q).square()[:, 0] * batch.present.amax(1)
+        if self.critic is not None and team_q is not None and teacher_team_q is not None:
+            loss = loss + ((team_q - teacher_team_q).square() * self.critic.largest(batch.present)).sum(1)
         return loss.mean(-1).sum()
 
     def _outputs_and_team_q(
@@ -262,7 +268,7 @@ class QLearning(Learner):
         if self.critic is None:
             return z, None
         q = _at_action(z, self._taken(batch))[:, :, 0]
-        return z, self.critic.forward(q, batch.present, rows.obs, batch.state)
+        return z, self.critic.forward(q * batch.present, batch.seen, rows.obs, batch.state)
 
 
 @torch.no_grad()

@@ -96,13 +96,11 @@ class SoftActorCritic(ActorCritic[Distribution]):
     def next_q(self, batch: Batch) -> tuple[Tensor, Distribution, Draw]:
         """The target critics' values [P, twins, A, K, B] of a next action that the policy draws."""
         network = self.target_policy["network"] if self.as_published else self.policy.network
-        next_obs = self.policy.scaling.for_update(batch.next_obs, batch.next_present)
+        next_obs = self.policy.scaling.for_update(batch.next_obs, batch.next_seen)
         outputs = network.forward(beside(next_obs, batch.next_history))
         policy = self.policy.space.distribution(outputs, batch.next_mask)
         draw = policy.draw(self.rng)
-        seen = self.critic_inputs(
-            batch.next_obs, next_obs, batch.next_history, draw.action, batch.next_present
-        )
+        seen = self.next_critic_inputs(batch, next_obs, draw.action)
         return self.target_critic.forward(*seen)[0], policy, draw
 
     def policy_loss(
@@ -126,9 +124,10 @@ class SoftActorCritic(ActorCritic[Distribution]):
         draw = policy.draw(self.rng)
         seen = inputs.critic._replace(own_action=self.policy.space.steering(draw.action))
         if self.settings.other_actions == "policy":
-            seen = seen._replace(
-                other_actions=self.policy.scaling.actions(draw.action.detach(), seen.present)
-            )
+            actions = draw.action.detach()
+            if (watched := inputs.batch.watched) is not None:
+                actions = torch.where(watched[:, :, None] > 0, inputs.action, actions)
+            seen = seen._replace(other_actions=self.policy.scaling.actions(actions, seen.present))
         return self.critic.forward(*seen, frozen=True)[0], draw
 
     def loss_under(self, teacher: Self, teacher_inputs: Inputs, policy: Distribution) -> Tensor:

@@ -22,7 +22,15 @@ class Mixer(nn.Module):
 
     def forward(self, q: Tensor, present: Tensor, obs: Tensor, state: Tensor | None) -> Tensor:
         """`obs` [P, A, D, B] are scaled, and `state` [P, 1, S, B] is the global one, if there is any."""
-        return (q * present).mean(1, keepdim=True)
+        return self.mean(q * present)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Over each team's agents."""
+        return x.mean(1, keepdim=True)
+
+    def largest(self, x: Tensor) -> Tensor:
+        """Likewise, of numbers that are not negative."""
+        return x.amax(1, keepdim=True)
 
 
 class MonotonicMixer(Mixer):
@@ -56,3 +64,33 @@ class MonotonicMixer(Mixer):
 
 
 MIXERS: dict[str, type[Mixer]] = {"vdn": Mixer, "qmix": MonotonicMixer}
+
+
+class SideMixers(Mixer):
+    """A mixer for each of S sides, whose results are [P, S, B]. Each sees the whole state."""
+
+    share: Tensor  # [S, A, 1]: 1 over the side's size, for its own agents
+
+    def __init__(self, members: int, spec: Spec, team: Team, settings: QSettings) -> None:
+        super().__init__(members, spec, team, settings)
+        sides = spec.learning_sides.values()
+        self.mixers = nn.ModuleList(MIXERS[settings.mixer](members, spec, team, settings) for _ in sides)
+        share = torch.zeros(len(sides), team.size, 1)
+        for side, agents in enumerate(sides):
+            share[side, agents] = 1 / len(agents)
+        self.register_buffer("share", share, persistent=False)
+
+    def forward(self, q: Tensor, present: Tensor, obs: Tensor, state: Tensor | None) -> Tensor:
+        weights = self.share * q.shape[1]  # since each mixer takes the mean over all agents
+        mixed = [mix(q * own, present, obs, state) for mix, own in zip(self.mixers, weights, strict=True)]
+        return torch.cat(mixed, 1)
+
+    def mean(self, x: Tensor) -> Tensor:
+        return (x[:, None] * self.share).sum(2)
+
+    def largest(self, x: Tensor) -> Tensor:
+        return (x[:, None] * self.share.sign()).amax(2)
+
+
+def make_mixer(members: int, spec: Spec, team: Team, settings: QSettings) -> Mixer:
+    return (SideMixers if spec.sides else MIXERS[settings.mixer])(members, spec, team, settings)

@@ -25,6 +25,19 @@ class Batch(NamedTuple):
     memory: Tensor | None = None  # in a batch of sequences: the policy's memory where each starts
     history: Tensor | None = None  # [P, A, H, B]: what an actor-critic's LSTM has made of such a batch
     next_history: Tensor | None = None
+    # For a central critic, in a run with opponents. They are not `present`, so nothing else learns from them.
+    watched: Tensor | None = None  # [P, A, B]: 1 where an opponent acted
+    next_watched: Tensor | None = None
+    next_action: Tensor | None = None  # [P, A, W, B]: what it did next
+
+    @property
+    def seen(self) -> Tensor:
+        """1 where anybody acted."""
+        return self.present if self.watched is None else self.present + self.watched
+
+    @property
+    def next_seen(self) -> Tensor:
+        return self.next_present if self.next_watched is None else self.next_present + self.next_watched
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return self._make(None if x is None else function(x) for x in self)

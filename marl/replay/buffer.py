@@ -18,6 +18,7 @@ from .absences import Absences
 from .batch import Batch
 from .linking import write_transitions
 from .table import Column, Table
+from .watching import WATCHED, note_opponents, with_opponents
 from .windows import PREVIOUS, STATE, Mirror, Rows, cut_compiled, cut_plain
 
 # `since` hands out at most this many numbers of images.
@@ -94,6 +95,7 @@ class ReplayBuffer:
         self.frames = _frames(spec)
         self.reach = 0
         self.absences = Absences()
+        self.shows_opponents = False  # whether batches have `watched`
         self.rows = Rows(
             **self.states.columns,
             **self.transitions.columns,
@@ -133,6 +135,9 @@ class ReplayBuffer:
             step.paused,
             step.done,
         )
+        if chunk.watched is not None:
+            slots = np.arange(self.transitions.stop, self.transitions.stop + copies) % self.capacity
+            note_opponents(self.rows.flags, slots, *chunk.watched)
         self.transitions.grow(copies)
         if len(ended := step.done.nonzero()[0]):
             state = step.final_state[ended] if self.spec.state_size else None
@@ -180,10 +185,13 @@ class ReplayBuffer:
         """The windows that start at the transitions numbered `rows` [P, B], by default of its `n_step`."""
         n_step = n_step or self.n_step
         batch = self._cut(rows, gamma, n_step)
-        if not self.absences.seen:
-            return batch
-        steps_at = partial(self._cut, gamma=gamma, n_step=1)
-        return self.absences.mend(batch, self.rows, rows, gamma, n_step, steps_at)
+        if self.absences.seen:
+            steps_at = partial(self._cut, gamma=gamma, n_step=1)
+            batch = self.absences.mend(batch, self.rows, rows, gamma, n_step, steps_at)
+        if self.shows_opponents:
+            first = rows.cpu().numpy() % self.capacity
+            batch = with_opponents(batch, self.rows, first, self.absences.ends(self.rows, first, n_step))
+        return batch
 
     def _cut(self, rows: Tensor, gamma: Tensor, n_step: int) -> Batch:
         if applies(gamma):
@@ -199,7 +207,8 @@ class ReplayBuffer:
         some = _spaced(len(rows), most_states)
         obs = self.rows.observed(self.links[rows[some], STATE] % self.capacity)
         rewards = self.rows.reward[rows]
-        return obs.astype(np.float32, copy=False), acted[some], rewards, acted | (rewards != 0)
+        seen = self.rows.flags[rows[some]] & (ACTED | WATCHED if self.shows_opponents else ACTED) > 0
+        return obs.astype(np.float32, copy=False), seen, rewards, acted | (rewards != 0)
 
     def rescale_state(self, start: int, most_states: int) -> None:
         """Takes the global states from transition `start` on into the statistics that standardise them."""

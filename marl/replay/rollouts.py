@@ -36,6 +36,11 @@ class Experience(NamedTuple):
     next_obs: Tensor | None = None  # scaled
     next_mask: Tensor | None = None
     unscaled_obs: Tensor | None = None  # only for peers, which scale it as they do
+    watched: Tensor | None = None  # as in a `Batch`
+
+    @property
+    def seen(self) -> Tensor:
+        return self.present if self.watched is None else self.present + self.watched
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Experience":
         return self._make(None if x is None else function(x) for x in self)
@@ -129,7 +134,9 @@ class RolloutSampler(Sampler):
         rows = torch.arange(stop - self.settings.rollout * self.copies, stop, device="cpu")
         places = rows.numpy() % replay.capacity
         goes_on = (replay.successor[places] >= 0) & (replay.rows.flags[places].T & TRUNCATED == 0)
-        if replay.absences.seen:  # a window that waits for an agent takes in the next row already
+        # A window that waits for an agent takes in the next row already. Where agents take turns, it ends
+        # just before that agent's next row, to which the learner carries on.
+        if replay.absences.seen and not replay.spec.turns:
             goes_on &= replay.absences.ends(replay.rows, places[None], 1) == places
         replay.absences.cut_chains("learner.rollout")
         rows = rows.view(-1, members).T[order].contiguous()

@@ -61,7 +61,7 @@ class Sampler:
         self.learner = learner
         self.settings = settings
         self.plan = plan
-        replay.absences.one_value = settings.shares_reward
+        replay.absences.one_value = settings.shares_reward and not replay.spec.turns
         self.rng = rng
         # Each member's own, in the batches' order, or None for the replay's. Empty if nobody may have one.
         self.n_steps: Sequence[int | None] = ()

@@ -161,6 +161,8 @@ class SequenceSampler(Sampler):
             torch.from_numpy(x).to(gamma.device) for x in (filled.ravel(), rows.ravel() >= 0, memory)
         )
         batch = self.replay.batch(filled.repeat(len(gamma), 1), gamma)
+        if batch.watched is not None and batch.next_watched is not None:
+            batch = batch._replace(watched=batch.watched * real, next_watched=batch.next_watched * real)
         return batch._replace(
             obs=torch.where(real, batch.obs, batch.next_obs),
             present=batch.present * real,

@@ -169,6 +169,11 @@ class LearnerSettings(Section):
 
     def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
         """Raises ValueError if the complete settings do not go together, or do not suit the task."""
+        if spec.turns and self.takes_sequences:
+            raise ValueError(
+                f"learner.{'lstm' if self.lstm else 'td_lambda'}: it needs agents that act at every step, "
+                "and these take turns; leave it out, and put what a player must recall in its observation"
+            )
 
     def check_population(self, parts: str, loss: str) -> None:
         """Raises ValueError if a population of these cannot distil in this way."""
@@ -219,6 +224,7 @@ class OffPolicySettings(LearnerSettings):
         )
 
     def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
+        super().check(spec, replay, copies)
         # A step stores up to two states, and a stack's older frames must still be held.
         least = 2 * copies * (self.sequence + 2 * spec.frames)
         if self.takes_sequences and replay.capacity < least:

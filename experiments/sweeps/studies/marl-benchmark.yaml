@@ -1,26 +1,28 @@
-# Every multi-agent learner and three independent ones, with their defaults, on two mpe2 tasks and foraging
-# The full size: covey sweep marl-benchmark steps=2e6 out=runs/marl-full
+# Four learners that train a team centrally and two independent ones, on the twins of spread and foraging
+base:
+  eval: {every: 100_000}
+  log: {every: 50_000}
+  checkpoint: {every: 1_000_000}
+  report: false
 tasks:
-  speaker-listener:
-    env: mpe/simple_speaker_listener-v4
-    steps: 100_000
-    eval: {every: 10_000, episodes: 40, final_episodes: 1000}
   spread:
-    env: mpe/simple_spread-v4
-    steps: 100_000
-    eval: {every: 10_000, episodes: 30, final_episodes: 400}
-  foraging:
-    env: "lbforaging:Foraging-8x8-2p-2f-coop-v3"
-    steps: 300_000
-    eval: {every: 30_000, episodes: 40, final_episodes: 400}
+    env: covey/simple_spread-v4
+    steps: 5_000_000
+    learner.gamma: 0.8
+  foraging 8x8:
+    env: covey/Foraging-8x8-2p-2f-coop-v3
+    steps: 2_000_000
+    eval.deterministic: false
+  foraging 10x10:
+    env: covey/Foraging-10x10-3p-3f-v3
+    env_args: {older_rules: true}
+    steps: 2_000_000
+    eval.deterministic: false
 variants:
   maac: {algo: maac}
-  masac: {algo: masac}
-  maddpg: {algo: maddpg}
   mappo: {algo: mappo}
-  vdn: {algo: vdn}
-  qmix: {algo: qmix}
+  maddpg: {algo: maddpg}
+  qmix: {algo: qmix, learner: {td_lambda: 0.5, updates_per_step: 0.025}}
   independent sac: {algo: sac}
-  independent dqn: {algo: dqn}
   independent ppo: {algo: ppo}
 seeds: 3

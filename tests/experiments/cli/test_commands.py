@@ -89,7 +89,7 @@ def test_settings_as_people_type_them_give_the_same_run():
         ("train env=Pendulum-v1 learner.lr=0,001", "learner.lr"),
         ("train env=Pendulum-v1 learner.gamma=1.5", "learner.gamma: 1.5 is out of range"),
         ("train env=Pendulum-v1 env_args.gravity=1", "env_args.gravity"),
-        ("train env=classic/tictactoe-v3", "turn-based"),
+        ("train env=classic/tictactoe-v3 algo=r2d2", "take turns"),
         ("train env=Pendulum-v1 replay.capacity=1e13", "give a smaller replay.capacity"),
         ("train env=Pendulum-v1 learner.hidden=1e7", "give a smaller learner.hidden"),
         ("train env=Pendulum-v1 learner.batch_size=1e11", "give a smaller learner.batch_size"),

@@ -1,0 +1,116 @@
+"""A turn-based game of your own, Kuhn poker, learned in a league and judged by exact best responses.
+
+python examples/poker_league.py [STEPS]
+"""
+
+import sys
+from itertools import permutations, product
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv
+
+from covey.experiments import load, train
+
+PLAYERS = ["first", "second"]
+MOVES = "pb"  # pass, which checks or folds; and bet, which also calls
+TURNS = ["", "p", "b", "pb"]  # the moves after which somebody has to act
+DEALS = list(permutations(range(3), 2))
+
+
+def winnings(cards: tuple[int, ...], moves: str) -> int:
+    """The first player's, once the hand is over."""
+    showdown = 1 if cards[0] > cards[1] else -1
+    return {"pp": showdown, "bb": 2 * showdown, "pbb": 2 * showdown, "bp": 1, "pbp": -1}[moves]
+
+
+def view(card: int, moves: str) -> int:
+    return 3 * TURNS.index(moves) + card
+
+
+class KuhnPoker(AECEnv):
+    """Each player antes 1 and is dealt one of three cards, and there is one round of betting (Kuhn, 1950)."""
+
+    metadata = {"name": "kuhn_poker"}
+    possible_agents = PLAYERS
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3 * len(TURNS))
+
+    def action_space(self, agent):
+        return spaces.Discrete(len(MOVES))
+
+    def reset(self, seed=None, options=None):
+        self.cards = DEALS[np.random.default_rng(seed).integers(len(DEALS))]
+        self.moves = ""
+        self.agents = list(PLAYERS)
+        self.agent_selection = PLAYERS[0]
+        self.rewards = dict.fromkeys(PLAYERS, 0)
+        self._cumulative_rewards = dict.fromkeys(PLAYERS, 0)
+        self.terminations = dict.fromkeys(PLAYERS, False)
+        self.truncations = dict.fromkeys(PLAYERS, False)
+        self.infos = {agent: {} for agent in PLAYERS}
+
+    def observe(self, agent):
+        return view(self.cards[PLAYERS.index(agent)], self.moves if self.moves in TURNS else "")
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            return self._was_dead_step(action)
+        self.moves += MOVES[action]
+        self.agent_selection = PLAYERS[len(self.moves) % 2]
+        if self.moves not in TURNS:
+            won = winnings(self.cards, self.moves)
+            self.rewards = {"first": won, "second": -won}
+            self.terminations = dict.fromkeys(PLAYERS, True)
+            self._accumulate_rewards()
+
+
+def value(cards: tuple[int, ...], bets: dict[int, float], moves: str = "") -> float:
+    """The first player's expected winnings, if each view has the chance of a bet that `bets` gives."""
+    if moves not in TURNS:
+        return winnings(cards, moves)
+    chance = bets[view(cards[len(moves) % 2], moves)]
+    return chance * value(cards, bets, moves + "b") + (1 - chance) * value(cards, bets, moves + "p")
+
+
+def exploitability(strategies: list[dict[int, float]]) -> float:
+    """What a best response wins from a player that draws one of these for each hand, averaged over seats."""
+    total = 0.0
+    for seat, card in product(range(2), range(3)):  # the best response to each card is found by itself
+        views = [view(card, moves) for moves in TURNS if len(moves) % 2 == seat]
+        deals = [cards for cards in DEALS if cards[seat] == card]
+        replies = (dict(zip(views, choice, strict=True)) for choice in product((0, 1), repeat=len(views)))
+        total += max(
+            (1 - 2 * seat) * np.mean([value(cards, bets | reply) for cards in deals for bets in strategies])
+            for reply in replies
+        )
+    return total / 6
+
+
+def strategies_of(policy, hands: int = 1000) -> list[dict[int, float]]:
+    """What it would do in every view, for each of so many hands. A mixture draws anew at each `reset`."""
+    strategies = []
+    for _ in range(hands):
+        policy.reset()
+        turns = [(PLAYERS[len(moves) % 2], view(card, moves)) for moves in TURNS for card in range(3)]
+        strategies.append({seen: policy.act({player: seen})[player] for player, seen in turns})
+    return strategies
+
+
+# Fictitious play: learn a best response to all one's past selves, and play their mixture.
+LEAGUE = {"size": 200, "every": 2000, "draw": "uniform", "present": 0.0, "mixture": True}
+SETTINGS = {
+    "algo": "dqn",
+    "num_envs": 64,
+    "learner": {"hidden": 32, "depth": 1, "gamma": 1.0, "epsilon": 0.05},
+    "replay": {"capacity": 20_000},
+    "eval": {"every": 100_000},
+}
+
+if __name__ == "__main__":
+    steps = int(sys.argv[1]) if len(sys.argv) > 1 else 600_000
+    for name, league in (("plain self-play", False), ("the league's mixture", LEAGUE)):
+        result = train(env=KuhnPoker, steps=steps, league=league, **SETTINGS)
+        strategies = strategies_of(load(result.dir, "latest"), min(1000, steps // 10))
+        print(f"a best response wins {exploitability(strategies):.3f} a hand from {name}")

@@ -1,0 +1,150 @@
+"""Whoever can play a game: a trained policy, chance, a script, and teams and mixtures of these."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...envs.spaces.spec import Spec
+from ..nn.policy import Player, Policy
+from ..rng import Rng, derive_seed
+
+
+class Competitor:
+    """Plays in E copies of an environment, and remembers their episodes."""
+
+    def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        """Actions [E, A, W], which count where `alive` [E, A]."""
+        raise NotImplementedError
+
+    def forget(self, ended: np.ndarray) -> None:
+        """The episodes of the copies where `ended` [E] are over."""
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+# Makes a competitor for a number of copies, from a seed.
+Contestant = Callable[[int, int], Competitor]
+
+
+class Trained(Competitor):
+    """`deterministic`, if given, holds whatever a call asks for."""
+
+    def __init__(self, policy: Policy, copies: int, seed: int, deterministic: bool | None = None) -> None:
+        self.player = Player(policy, copies)
+        self.rng = Rng(seed, policy.scaling.mean.device)
+        self.deterministic = deterministic
+
+    def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        deterministic = deterministic if self.deterministic is None else self.deterministic
+        self.player.rng = None if deterministic else self.rng
+        return self.player.act(obs, mask, alive)
+
+    def forget(self, ended: np.ndarray) -> None:
+        self.player.forget(ended)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"memory": self.player.memory.copy(), "noise": self.rng.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.player.memory[:] = state["memory"]
+        self.rng.load_state_dict(state["noise"])
+
+
+class AtRandom(Competitor):
+    """Takes any legal action."""
+
+    def __init__(self, spec: Spec, copies: int, seed: int) -> None:
+        self.spec = spec
+        self.rng = np.random.default_rng(seed)
+
+    def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        return self.spec.random_actions(mask, self.rng)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+
+
+class Reseated(Competitor):
+    """Plays where its own agent i is the environment's agent `seats[i]`."""
+
+    def __init__(self, contestant: Contestant, seats: Sequence[int], copies: int, seed: int) -> None:
+        self.inner = contestant(copies, seed)
+        self.seats = seats
+
+    def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        obs, mask, alive = (x.take(self.seats, 1) for x in (obs, mask, alive))
+        return self.inner.act(obs, mask, alive, deterministic).take(np.argsort(self.seats), 1)
+
+    def forget(self, ended: np.ndarray) -> None:
+        self.inner.forget(ended)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state)
+
+
+class Lineup(Competitor):
+    """Each of `parts` plays its agents. Of two that name an agent, the later has it."""
+
+    def __init__(
+        self, spec: Spec, parts: Sequence[tuple[Sequence[int], Contestant]], copies: int, seed: int
+    ) -> None:
+        self.action_size = spec.action_size
+        self.parts = [make(copies, derive_seed(seed, "part", n)) for n, (_, make) in enumerate(parts)]
+        self.part_of = np.full((copies, spec.num_agents), -1)
+        for index, (agents, _) in enumerate(parts):
+            self.part_of[:, list(agents)] = index
+
+    def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        actions = np.zeros((*alive.shape, self.action_size), np.float32)
+        for index, part in enumerate(self.parts):
+            if (own := alive & (self.part_of == index)).any():
+                np.copyto(actions, part.act(obs, mask, own, deterministic), where=own[..., None])
+        return actions
+
+    def forget(self, ended: np.ndarray) -> None:
+        for part in self.parts:
+            part.forget(ended)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part, saved in zip(self.parts, state["parts"], strict=True):
+            part.load_state_dict(saved)
+
+
+class Mixture(Lineup):
+    """Each episode is played by one of `contestants`, drawn uniformly."""
+
+    def __init__(self, spec: Spec, contestants: Sequence[Contestant], copies: int, seed: int) -> None:
+        super().__init__(spec, [((), contestant) for contestant in contestants], copies, seed)
+        self.rng = np.random.default_rng(seed)
+        self.forget(np.ones(copies, bool))
+
+    def forget(self, ended: np.ndarray) -> None:
+        super().forget(ended)
+        self.part_of[ended] = self.rng.integers(len(self.parts), size=(np.count_nonzero(ended), 1))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"part_of": self.part_of.copy(), "rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.part_of[:] = state["part_of"]
+        self.rng.bit_generator.state = state["rng"]
+
+
+def lineup(spec: Spec, *parts: tuple[Sequence[int], Contestant]) -> Contestant:
+    return partial(Lineup, spec, parts)
