@@ -101,9 +101,7 @@ def connect_four(folder: Path, settings: Settings) -> str:
 def poker(folder: Path, settings: Settings) -> str:
     file = Path(__file__).parent.parent / "examples" / "poker_league.py"
     example = runpy.run_path(str(file))
-
-    def exploitability(policy: Any, hands: int) -> float:
-        return example["exploitability"](example["strategies_of"](policy, hands))
+    exploitability = example["exploitability"]
 
     class Watch:
         def __init__(self) -> None:
@@ -116,7 +114,7 @@ def poker(folder: Path, settings: Settings) -> str:
     result = train(**merge(base | {"league": example["LEAGUE"]}, settings), out=folder / "league", quiet=True)
     watch = Watch()
     train(**merge(base, settings) | {"league": False}, out=folder / "plain", quiet=True, callbacks=[watch])
-    mixture = exploitability(load(result.dir), 10_000)
+    mixture = exploitability(load(result.dir), 5000)
     return (
         f"{result.cpu_seconds:.0f} CPU s; the mixture {mixture:.3f}; plain self-play over time {watch.seen}"
     )

@@ -4,6 +4,7 @@ python examples/poker_league.py [STEPS]
 """
 
 import sys
+from collections import Counter
 from itertools import permutations, product
 
 import numpy as np
@@ -66,36 +67,35 @@ class KuhnPoker(AECEnv):
             self._accumulate_rewards()
 
 
-def value(cards: tuple[int, ...], bets: dict[int, float], moves: str = "") -> float:
-    """The first player's expected winnings, if each view has the chance of a bet that `bets` gives."""
-    if moves not in TURNS:
-        return winnings(cards, moves)
-    chance = bets[view(cards[len(moves) % 2], moves)]
-    return chance * value(cards, bets, moves + "b") + (1 - chance) * value(cards, bets, moves + "p")
+def value(cards: tuple[int, ...], bets: dict[int, int]) -> int:
+    """The first player's winnings, if `bets` has the action in each view."""
+    moves = ""
+    while moves in TURNS:
+        moves += MOVES[bets[view(cards[len(moves) % 2], moves)]]
+    return winnings(cards, moves)
 
 
-def exploitability(strategies: list[dict[int, float]]) -> float:
-    """What a best response wins from a player that draws one of these for each hand, averaged over seats."""
+def exploitability(policy, hands: int) -> float:
+    """What a best response wins from it in a hand, averaged over the seats. A mixture is sampled."""
+    turns = {view(card, moves): PLAYERS[len(moves) % 2] for moves in TURNS for card in range(3)}
+    strategies = Counter()
+    for _ in range(hands):
+        policy.reset()  # a mixture draws the policy that plays the hand
+        strategies[tuple(policy.act({player: seen})[player] for seen, player in turns.items())] += 1 / hands
+
+    def expected(deals: list[tuple[int, ...]], reply: dict[int, int]) -> float:
+        return sum(
+            share * value(cards, dict(zip(turns, bets, strict=True)) | reply) / len(DEALS)
+            for cards, (bets, share) in product(deals, strategies.items())
+        )
+
     total = 0.0
-    for seat, card in product(range(2), range(3)):  # the best response to each card is found by itself
+    for seat, card in product(range(2), range(3)):  # the best response with each card is found by itself
         views = [view(card, moves) for moves in TURNS if len(moves) % 2 == seat]
         deals = [cards for cards in DEALS if cards[seat] == card]
-        replies = (dict(zip(views, choice, strict=True)) for choice in product((0, 1), repeat=len(views)))
-        total += max(
-            (1 - 2 * seat) * np.mean([value(cards, bets | reply) for cards in deals for bets in strategies])
-            for reply in replies
-        )
-    return total / 6
-
-
-def strategies_of(policy, hands: int = 1000) -> list[dict[int, float]]:
-    """What it would do in every view, for each of so many hands. A mixture draws anew at each `reset`."""
-    strategies = []
-    for _ in range(hands):
-        policy.reset()
-        turns = [(PLAYERS[len(moves) % 2], view(card, moves)) for moves in TURNS for card in range(3)]
-        strategies.append({seen: policy.act({player: seen})[player] for player, seen in turns})
-    return strategies
+        replies = [dict(zip(views, bets, strict=True)) for bets in product((0, 1), repeat=len(views))]
+        total += max((1 - 2 * seat) * expected(deals, reply) for reply in replies)
+    return total / 2
 
 
 # Fictitious play: learn a best response to all one's past selves, and play their mixture.
@@ -112,5 +112,5 @@ if __name__ == "__main__":
     steps = int(sys.argv[1]) if len(sys.argv) > 1 else 600_000
     for name, league in (("plain self-play", False), ("the league's mixture", LEAGUE)):
         result = train(env=KuhnPoker, steps=steps, league=league, **SETTINGS)
-        strategies = strategies_of(load(result.dir, "latest"), min(1000, steps // 10))
-        print(f"a best response wins {exploitability(strategies):.3f} a hand from {name}")
+        loss = exploitability(load(result.dir, "latest"), min(5000, steps // 10))
+        print(f"a best response wins {loss:.3f} a hand from {name}")

@@ -92,8 +92,6 @@ def missing_package(error: BaseException | None, name: str) -> str | None:
     if parent := sys.modules.get(error.name.rpartition(".")[0]):
         siblings = pkgutil.iter_modules(getattr(parent, "__path__", []), f"{parent.__name__}.")
         return f"there is no module {error.name}{did_you_mean(error.name, (m.name for m in siblings))}"
-    if module == "pygame" and name.startswith("classic/"):  # the whole family's extra needs a compiler
-        return "the package pygame is not installed; install it with: pip install 'covey[games]'"
     family = re.match(r"(sisl|butterfly|atari|classic)/", name)
     if package := f"pettingzoo[{family[1]}]" if family else PACKAGES.get(module):
         return f"the package {module} is not installed; install it with: pip install '{package}'"

@@ -22,6 +22,8 @@ TWINS = {
     "covey/simple_adversary-v3": "MPE: agents cover a goal, and hide from an adversary which it is",
     "covey/Foraging-8x8-2p-2f-coop-v3": "level-based foraging; every id of lbforaging works so",
     "covey/rware-tiny-2ag-v2": "the robot warehouse; every size of rware works so",
+    "covey/tictactoe-v3": "PettingZoo's tic-tac-toe, in turns",
+    "covey/connect_four-v3": "PettingZoo's Connect Four, in turns",
 }
 _ORIGINAL_NAMES = {"multi_speaker_listener": "rover_tower", "fullobs_collect_treasure": "treasure"}
 _MPE_VERSIONS = {"spread": 4, "reference": 3, "speaker_listener": 4, "tag": 4, "adversary": 3}
@@ -51,7 +53,7 @@ def find_task(env: object) -> Entry | None:
 
 def twin_of(original: str) -> Entry | None:
     """The twin of a package's task, given any form of that task's id."""
-    name = re.sub(r"^(mpe2?[/:]|lbforaging:|rware:)+", "", original.strip().lower())
+    name = re.sub(r"^(mpe2?[/:]|lbforaging:|rware:|classic/)+", "", original.strip().lower())
     if match := re.fullmatch(r"simple_([a-z_]+?)(?:[-_]v(\d+))?", name):
         version = _MPE_VERSIONS.get(match[1])
         if version and match[2] in (None, str(version)):
@@ -75,6 +77,8 @@ def twin_of(original: str) -> Entry | None:
             "request_queue_size": int(int(match[3]) * _REQUESTS_PER_ROBOT[match[4]]),
         }
         return Entry(f"covey/{match[1]}-v2", "warehouse.warehouse", arguments)
+    if match := re.fullmatch(r"(tictactoe|connect_four)([-_]v3)?", name):
+        return Entry(f"covey/{match[1]}-v3", "boards.in_a_row", {"game": match[1]})
     return None
 
 
@@ -82,6 +86,8 @@ def build_task(entry: Entry, num_envs: int, env_args: Mapping[str, Any]) -> Task
     class_name = entry.module.rpartition(".")[2].title().replace("_", "")
     kind = getattr(importlib.import_module(f".{entry.module}", __package__), class_name)
     known = dict(list(inspect.signature(kind).parameters.items())[1:])
+    if "game" in entry.arguments and env_args:
+        raise InputError(f"env_args.{next(iter(env_args))}: {entry.name} takes no arguments; leave it out")
     arguments = {}
     for key, value in {**entry.arguments, **env_args}.items():
         if key not in known:

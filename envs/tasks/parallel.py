@@ -16,6 +16,8 @@ class CompiledEnv(ParallelEnv):
     """After `reset(seed=s)` it plays the episodes of copy 0 of `make_vec(name, seed=s)`."""
 
     def __init__(self, name: str, task: Task, render_mode: str | None) -> None:
+        if task.spec.turns:
+            raise InputError(f"{name}: its agents take turns; for that API, use PettingZoo's own game")
         if render_mode not in (None, "rgb_array"):
             raise InputError(f'render_mode: {render_mode!r} is not offered; use "rgb_array"')
         self.metadata = {

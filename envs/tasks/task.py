@@ -10,7 +10,7 @@ GOES_ON, TERMINATED, TRUNCATED = range(3)
 
 
 class Task(ABC):
-    """E copies of a world in which all agents act until the episode ends.
+    """E copies of a world in which all agents act until the episode ends, at once or in turns.
 
     The arguments of its constructor, after `num_envs`, are its `env_args`, and are checked by their types.
     """
@@ -29,6 +29,10 @@ class Task(ABC):
     @abstractmethod
     def step(self, which: np.ndarray, actions: np.ndarray, obs: np.ndarray, reward: np.ndarray) -> None:
         """Moves those copies by `actions` (float32 [E, A, W]), and fills their `obs` and `reward` [E, A]."""
+
+    def show_turn(self, obs: np.ndarray, alive: np.ndarray, mask: np.ndarray) -> None:
+        """Where the spec has `turns`: fills in who moves next [E, A], and the legal moves [E, A, K]."""
+        raise NotImplementedError
 
     def global_state(self, which: np.ndarray, out: np.ndarray) -> None:
         """Fills those copies' rows of `out` [E, state_size]."""

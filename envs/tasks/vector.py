@@ -31,6 +31,7 @@ class CompiledVec(VecEnv):
 
     def _reset(self) -> None:
         self._next_episode(self.buffers.active)
+        self._show_turn()
 
     def _advance(self) -> None:
         buffers = self.buffers
@@ -49,7 +50,17 @@ class CompiledVec(VecEnv):
             step.truncated[step.done] = ~step.terminated[step.done]
             step.final_state[step.done] = step.state[step.done]
             step.final_obs[step.done] = step.obs[step.done]
+            if self.spec.turns:
+                self._show_turn()
+                step.final_mask[step.done] = step.mask[step.done]
             self._next_episode(step.done)
+        self._show_turn()
+
+    def _show_turn(self) -> None:
+        if self.spec.turns:
+            step = self.buffers.step
+            self.task.show_turn(step.obs, step.alive, step.mask)
+            np.logical_and(~step.alive, self.buffers.age[:, None] > 0, out=step.paused)
 
     def _next_episode(self, which: np.ndarray) -> None:
         buffers = self.buffers

@@ -93,10 +93,11 @@ class Game:
     def observe(self, chunk: Chunk) -> Chunk:
         self.starting = ended = chunk.step.done.copy()
         if chunk.episodes is not None:
-            for player in (self.fixed, *self.past):
-                player.forget(ended)
+            self.fixed.forget(ended)
             self.peer_memory[ended] = 0
             if self.league:
+                for slot in set(self.league.slot[ended].tolist()) - {PRESENT}:
+                    self.past[slot].forget(ended)
                 self.league.record(ended.nonzero()[0], chunk.episodes)
                 chunk = chunk._replace(
                     episodes=chunk.episodes._replace(learned=self.learned[ended] | ~self.learning)

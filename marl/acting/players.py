@@ -108,14 +108,17 @@ class Lineup(Competitor):
 
     def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
         actions = np.zeros((*alive.shape, self.action_size), np.float32)
-        for index, part in enumerate(self.parts):
-            if (own := alive & (self.part_of == index)).any():
-                np.copyto(actions, part.act(obs, mask, own, deterministic), where=own[..., None])
+        for index in self._parts_in(alive):
+            own = alive & (self.part_of == index)
+            np.copyto(actions, self.parts[index].act(obs, mask, own, deterministic), where=own[..., None])
         return actions
 
     def forget(self, ended: np.ndarray) -> None:
-        for part in self.parts:
-            part.forget(ended)
+        for index in self._parts_in(ended):
+            self.parts[index].forget(ended)
+
+    def _parts_in(self, where: np.ndarray) -> set[int]:
+        return set(self.part_of[where].ravel().tolist()) - {-1}
 
     def state_dict(self) -> dict[str, Any]:
         return {"parts": [part.state_dict() for part in self.parts]}

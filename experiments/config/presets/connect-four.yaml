@@ -1,14 +1,15 @@
-# PPO in a league on PettingZoo's Connect Four, which needs pygame: pip install 'covey[games]'
-env: classic/connect_four-v3
+# PPO in a league on the twin of PettingZoo's Connect Four
+env: covey/connect_four-v3
 algo: ppo
-steps: 1_500_000
-num_envs: 64
-league: {every: 50_000}
+steps: 5_000_000
+num_envs: 128
+league: true
 learner:
   rollout: 64
-  epochs: 3
+  epochs: 2
   batch_size: 512
+  lr: 1e-3
   entropy_weight: 0.03
-eval: {every: 150_000}
-log: {every: 25_000}
-checkpoint: {every: 500_000}
+eval: {every: 250_000}
+log: {every: 50_000}
+checkpoint: {every: 1_000_000}

@@ -106,3 +106,23 @@ def test_check_names_the_sides_and_the_turns():
     assert "turn-based" in findings.facts["api"]
     assert not findings.breaches
     assert not {"pauses", "late joiners", "return of random play"} & findings.facts.keys()
+
+
+@pytest.mark.parametrize("limit", [None, 6])
+@pytest.mark.parametrize("game", ["tictactoe-v3", "connect_four-v3"])
+def test_a_board_games_twin_goes_move_for_move_as_pettingzoos(game, limit):
+    rng = np.random.default_rng(0)
+    options = {"num_envs": 4, "wrappers": {"time_limit": limit}}
+    with make_vec(f"covey/{game}", **options) as twin, make_vec(f"classic/{game}", **options) as original:
+        assert twin.spec == original.spec
+        ours, theirs, won = twin.reset(), original.reset(), set()
+        for _ in range(300):
+            actions = twin.spec.random_actions(ours.mask, rng)
+            ours, theirs = twin.step(actions), original.step(actions)
+            for name in ("obs", "alive", "mask", "reward", "terminated", "truncated", "done", "paused"):
+                np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), name)
+            cut = ours.truncated
+            np.testing.assert_array_equal(ours.final_obs[cut], theirs.final_obs[cut])
+            np.testing.assert_array_equal(ours.final_mask[cut], theirs.final_mask[cut])
+            won.update(ours.reward[ours.done, 0])
+        assert won >= {-1, 1} or limit

@@ -176,6 +176,7 @@ def fetch(task, agent):
 
 
 PARTICLES = [name.removeprefix("covey/") for name in TWINS if "simple" in name]
+AT_ONCE = [name for name in TWINS if not twin_of(name[6:]).module.startswith("boards")]
 SIGHTS = [
     {"num_agent_neighbors": 2, "num_landmark_neighbors": 1},
     {"radius": 0.9, "num_landmark_neighbors": 5},
@@ -317,7 +318,7 @@ def test_every_registered_id_has_a_twin_with_its_arguments():
         assert entry.arguments.items() <= gym.registry[name].kwargs.items()
 
 
-@pytest.mark.parametrize("name", [*TWINS, "covey/Foraging-2s-8x8-2p-2f-v3"])
+@pytest.mark.parametrize("name", [*AT_ONCE, "covey/Foraging-2s-8x8-2p-2f-v3"])
 def test_a_twin_resumes_exactly_draws_and_agrees_with_its_pettingzoo_form(name):
     twin = make_vec(name, 3, seed=5, state=True, wrappers={"time_limit": 9})
     single = parallel_env(name)

@@ -1,0 +1,1 @@
+"""The twins of PettingZoo's tic-tac-toe and Connect Four."""
