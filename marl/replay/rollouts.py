@@ -1,5 +1,6 @@
 """Batches for an on-policy learner: each rollout is cut from the replay, learned from, and left behind."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, pairwise, starmap
@@ -92,11 +93,13 @@ class RolloutSampler(Sampler):
         if self.pending or not self.played:
             return
         experience = self._reviewed(*self.rollout())
+        if self.replay.spec.turns and self.settings.critic == "local":
+            experience = _packed(experience, self.settings.batch_size)
         length = self.settings.sequence if self.settings.lstm else 1
         rows = torch.arange(experience.present.shape[-1], device=self.replay.device)
-        sequences = (
-            rows.view(-1, length, self.copies // len(experience.present)).transpose(0, 1).flatten(1)
-        )  # [length, total]
+        sequences = rows[None]  # [length, total]
+        if length > 1:
+            sequences = rows.view(-1, length, self.copies // len(experience.present)).transpose(0, 1).flatten(1)
         total = sequences.shape[1]
         # All have one size, as a captured graph needs. The few rows left over differ from epoch to epoch.
         count = min(total, -(-len(rows) // self.settings.batch_size))
@@ -157,6 +160,21 @@ class RolloutSampler(Sampler):
         super().load_state_dict(state)
         if state.get("memories") is not None:
             self.memories = state["memories"].copy()
+
+
+def _packed(experience: Experience, batch_size: int) -> Experience:
+    """Each agent's own moves side by side, in as few whole batches as hold them.
+
+    A column then holds several steps, which no central critic could read.
+    """
+    present = experience.present
+    needed = batch_size * max(1, math.ceil(present.sum(-1).max().item() / batch_size))
+    order = present.argsort(dim=-1, descending=True, stable=True)[..., :needed]
+
+    def own_moves(x: Tensor) -> Tensor:
+        return x.gather(-1, order if x.dim() == 3 else order[:, :, None].expand(-1, -1, x.shape[2], -1))
+
+    return experience._replace(state=None).map(own_moves)
 
 
 def _columns(rows: Tensor, x: Tensor) -> Tensor:

@@ -167,3 +167,19 @@ def test_a_scripts_action_reaches_the_environment_as_it_was_given(space, joint):
 def test_memory_is_refused_where_agents_take_turns():
     with pytest.raises(ValueError, match=r"learner\.lstm: .* take turns"):
         QSettings(lstm=True).check(replace(SIDES, turns=True), ReplaySettings(), 1)
+
+
+def test_an_epoch_of_a_turn_based_game_holds_each_move_once_and_few_empty_columns():
+    settings = OnPolicySettings(hidden=8, rollout=14, epochs=1, batch_size=4, observation_scaling="none")
+    with make_vec(Turns, env_args={"order": "abaabab"}) as envs:
+        plan = ReplaySettings(start=0)
+        population = Population(envs.spec, [settings], 0)
+        sampler = RolloutSampler(ReplayBuffer(envs.spec, 100), population, settings, plan, Rng(0))
+        collector = collector_of(envs)
+        for _ in range(14):
+            sampler.add(collector.collect(None))
+    batches = list(sampler.batches(14, 0))
+    assert [batch.present.shape[-1] for batch in batches] == [4, 4]
+    for agent, times in enumerate(([0, 2, 3, 5], [1, 4, 6])):
+        seen = torch.cat([batch.obs[0, agent, 0][batch.present[0, agent] > 0] for batch in batches])
+        assert sorted(seen.tolist()) == sorted(2 * times)
