@@ -35,6 +35,7 @@ nav:
       - environments.md
       - spaces.md
       - rewards.md
+      - games.md
       - twins.md
       - batched.md
       - images.md

@@ -13,7 +13,8 @@ import numpy as np
 from timing import Row
 
 TRIVIAL = ["train", "env=CartPole-v1", "algo=dqn", "steps=100", "eval.episodes=1", "eval.final_episodes=1"]
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# With bytecode kept, as in any installation by pip.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 SEEDS = 5
 ROWS = 100  # of metrics in each made-up run, with an evaluation in every fifth
 

@@ -99,7 +99,9 @@ class RolloutSampler(Sampler):
         rows = torch.arange(experience.present.shape[-1], device=self.replay.device)
         sequences = rows[None]  # [length, total]
         if length > 1:
-            sequences = rows.view(-1, length, self.copies // len(experience.present)).transpose(0, 1).flatten(1)
+            sequences = (
+                rows.view(-1, length, self.copies // len(experience.present)).transpose(0, 1).flatten(1)
+            )
         total = sequences.shape[1]
         # All have one size, as a captured graph needs. The few rows left over differ from epoch to epoch.
         count = min(total, -(-len(rows) // self.settings.batch_size))

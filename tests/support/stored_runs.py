@@ -86,6 +86,20 @@ RUNS = {
         "wrappers": {"frame_stack": 2},
     },
     "sac-branches": {"env": "cases_spaces:many_dials", "learner": SMALL},
+    "league-of-two-learners": {
+        "env": "covey/simple_adversary-v3",
+        "algo": "masac",
+        "learner": SMALL,
+        "sides": {"adversary": {"algo": "dqn", "learner": SMALL, "replay": {"capacity": 100, "start": 20}}},
+        "league": {"size": 2, "every": 14, "mixture": True},
+        "eval": {"every": 24, "episodes": 1, "final_episodes": 1},
+    },
+    "turns-opponent": {
+        "env": "games:Turns",
+        "algo": "ppo",
+        "learner": ON_POLICY,
+        "opponents": {"b": "random"},
+    },
     "own-parts": {
         **PAIR,
         "algo": "own_parts:Scaled",

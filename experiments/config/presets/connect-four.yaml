@@ -1,5 +1,6 @@
 # PPO in a league on the twin of PettingZoo's Connect Four
 env: covey/connect_four-v3
+sides: [player_0, player_1]
 algo: ppo
 steps: 5_000_000
 num_envs: 128

@@ -1,5 +1,6 @@
 # DQN in self-play on the twin of PettingZoo's tic-tac-toe. For the game itself: env=classic/tictactoe-v3
 env: covey/tictactoe-v3
+sides: [player_1, player_2]
 algo: dqn
 steps: 600_000
 num_envs: 32
