@@ -105,13 +105,13 @@ def estimated(settings: dict[str, Any]) -> int:
 def peak(settings: dict[str, Any]) -> int:
     """How far a run raises the resident memory of its process, in bytes."""
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status("VmRSS")
+    before = status("VmRSS")
     with tempfile.TemporaryDirectory() as folder:
         train(**settings, out=Path(folder) / "run", quiet=True)
-    return _status("VmHWM") - before
+    return status("VmHWM") - before
 
 
-def _status(name: str) -> int:
+def status(name: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0])
 
 

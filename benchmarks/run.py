@@ -4,7 +4,7 @@ import importlib
 import sys
 
 PARTS = ["scores", "loops", "updates", "environments", "twins", "batched"]
-PARTS += ["length", "memory", "reports", "actors"]
+PARTS += ["length", "memory", "large_teams", "reports", "actors"]
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS

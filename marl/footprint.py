@@ -36,7 +36,8 @@ class _Sizes:
         self.spec = spec
         self.agents = spec.num_agents
         self.sets = len(spec.roles) if settings.share_weights else spec.num_agents
-        self.identity = max(map(len, spec.roles.values())) if self.sets < self.agents else 0
+        self.shares = self.sets < self.agents
+        self.identity = max(map(len, spec.roles.values())) if self.shares and settings.agent_ids else 0
         self.amounts = max(agent.action_size for agent in spec.agents)
         self.action = spec.choices + self.amounts
         self.convolutions = convolutions(settings.encoder, spec)
@@ -88,8 +89,8 @@ def _actor_critic(settings: ActorCriticSettings, sizes: _Sizes) -> Footprint:
     policy = sizes.network(1, sizes.identity, [*sizes.hidden, sizes.action + sizes.amounts])
     if settings.critic == "concat":  # each agent has its own copy of the others' actions
         own = agents * sizes.action + sizes.amounts
-        if sizes.identity:
-            own += sizes.identity + (0 if sizes.convolutions else sizes.features)
+        if sizes.shares:
+            own += sizes.identity + (0 if sizes.convolutions and sizes.identity else sizes.spec.obs_size)
         critics = [sizes.network(agents, agents + own, head, twins)]
         passed = agents * own * (4 * twins - 1 if sizes.amounts else 3)
     elif settings.critic in ("attention", "uniform"):
@@ -98,6 +99,9 @@ def _actor_critic(settings: ActorCriticSettings, sizes: _Sizes) -> Footprint:
         common = _Network(twins * messages * width**2, twins * agents * (messages + 1) * width)
         critics = [encoder, encoder, common, sizes.network(0, 2 * width, head[1:], twins)]
         passed = 2 * sum(network.outputs for network in critics[:3])  # as gradients, between its networks
+        if count := settings.neighbours_among(agents):
+            gathered = 6 * width if settings.position else 0  # each agent's own keys and values
+            passed += twins * agents * (count + 1) * (10 * settings.heads + gathered)
     else:
         critics = [sizes.network(1, sizes.identity + sizes.amounts, head, twins)]
         passed = 0
@@ -135,7 +139,12 @@ def _q_learner(settings: QSettings, sizes: _Sizes) -> Footprint:
 
 def _on_policy(settings: LearnerSettings, sizes: _Sizes) -> Footprint:
     policy = sizes.network(1, sizes.identity, [*sizes.hidden, sizes.action])
-    if settings.uses_state and not sizes.spec.state_size:
+    if getattr(settings, "critic", None) == "uniform":
+        width = settings.hidden
+        embedding = sizes.network(1, sizes.identity, [width])
+        head = sizes.network(0, 2 * width, [*[width] * max(1, settings.depth - 1), 1])
+        value = _Network(embedding.weights + head.weights, 4 * sizes.agents * width + embedding.outputs)
+    elif settings.uses_state and not sizes.spec.state_size:
         value = sizes.network(sizes.agents, sizes.agents + sizes.identity, [*sizes.hidden, 1])
     else:
         value = sizes.network(1, sizes.identity + sizes.spec.state_size, [*sizes.hidden, 1])

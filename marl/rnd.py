@@ -38,7 +38,7 @@ class RND(nn.Module):
     @stock_defaults()
     def __init__(self, spec: Spec, settings: OffPolicySettings, seed: int) -> None:
         super().__init__()
-        team = Team(spec, settings.share_weights)
+        team = Team(spec, settings.share_weights, agent_ids=settings.agent_ids)
         generator = torch.Generator().manual_seed(seed)
         encoder = default_encoder(spec) if is_own(settings.encoder) else settings.encoder
         settings = settings.model_copy(update={"network": None, "encoder": encoder})  # its networks are ours

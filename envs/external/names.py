@@ -1,5 +1,7 @@
 """From the name of an external environment to a factory that a worker process can be sent."""
 
+import importlib
+import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +37,7 @@ SUITE_EXAMPLES = [
     "MinAtar/Breakout-v1",
     "PointMaze_UMaze-v3",
     "vmas/navigation",
+    "magent2/battle_v4",
 ]
 
 
@@ -67,6 +70,8 @@ def find_factory(name: str, other_names: list[str]) -> Factory:
         return _mamujoco(match[1], match[2])
     if match := re.fullmatch(r"vmas/(\w+)", name, re.IGNORECASE):
         return partial(VmasScenario, scenario_named(match[1]))
+    if match := re.fullmatch(r"magent2?/(\w+?)(?:[-_]v(\d+))?", name, re.IGNORECASE):
+        return _magent(match[1].lower(), match[2])
     if match := re.fullmatch(r"DM-(\w+)-(\w+)", name):
         name = f"dm_control/{match[1]}-{match[2]}-v0"
     if factory := _registered(name):
@@ -128,6 +133,16 @@ def _unknown(name: str, other_names: list[str]) -> str:
     latest = {id.rpartition("-v")[0] or id: id for _, id in sorted(ids)}
     hint = did_you_mean(name, [*other_names, *latest.values(), *SUITE_EXAMPLES])
     return f"unknown environment{hint or f'; give {FORMS}'}"
+
+
+def _magent(task: str, version: str | None) -> Factory:
+    """MAgent2 has no ids, but a module for the current version of each task."""
+    package = importlib.import_module("magent2.environments")
+    modules = [m.name for m in pkgutil.iter_modules(package.__path__) if re.search(r"_v\d+$", m.name)]
+    for module in modules:
+        if re.fullmatch(rf"{task}_v{version or '[0-9]+'}", module):
+            return Named(f"{package.__name__}.{module}:parallel_env")
+    raise InputError(f"unknown environment; MAgent2 has {', '.join(f'magent2/{name}' for name in modules)}")
 
 
 def _mamujoco(robot: str, split: str | None) -> Factory:

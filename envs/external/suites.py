@@ -31,7 +31,7 @@ REGISTERED_BY = {
 
 # What to install for a module.
 PACKAGES = {
-    **{name: name for name in ("lbforaging", "minatar", "minigrid", "mpe2", "rware", "vmas")},
+    **{name: name for name in ("lbforaging", "magent2", "minatar", "minigrid", "mpe2", "rware", "vmas")},
     **dict.fromkeys(("ale_py", "cv2"), "covey[atari]"),
     "Box2D": "gymnasium[box2d]",
     "dm_control": "shimmy[dm-control]",

@@ -17,6 +17,13 @@ from .validation import validate
 
 # A replay has fewer rows than the table says where they would not fit in this.
 DEFAULT_REPLAY_BYTES = 4 << 30
+# A large team has more agents than this. Its batch has fewer rows, down to the width of a SIMD vector, so
+# that it holds about this many agents' steps; a rollout holds this many batches; and its replay is smaller.
+LARGE_TEAM = 32
+BATCH_AGENT_STEPS = 4096
+FEWEST_ROWS = 16
+ROLLOUT_BATCHES = 8
+LARGE_TEAM_REPLAY_BYTES = 1 << 30
 # An on-policy replay can hold a longer rollout than the default one: this many states, or as many as have
 # this many numbers in their observations.
 SPARE_STATES = 50_000
@@ -87,6 +94,7 @@ def _traits(config: Config, spec: Spec, compiled: bool, encoder: str) -> dict[st
         "search": bool(config.population.search),
         "team": spec.num_agents > 1,
         "over_four_agents": spec.num_agents > 4,
+        "large_team": spec.num_agents > LARGE_TEAM,
         "discrete": spec.choices > 0,
         "compiled": compiled,
         "image": bool(spec.image or (spec.pictures and encoder != "none")),
@@ -114,6 +122,10 @@ def _computed(config: Config, so_far: Settings, spec: Spec, compiled: bool) -> S
     copies = so_far["num_envs"]
     learner = so_far["learner"]
     computed: Settings = {"population.score.window": max(5, copies)}
+    large = spec.num_agents > LARGE_TEAM
+    rows = max(1, BATCH_AGENT_STEPS // spec.num_agents // FEWEST_ROWS) * FEWEST_ROWS
+    if large:
+        computed["learner.batch_size"] = min(learner["batch_size"], rows)
 
     if isinstance(config.learner, OnPolicySettings):
         members = config.population.count
@@ -126,6 +138,8 @@ def _computed(config: Config, so_far: Settings, spec: Spec, compiled: bool) -> S
             computed["learner.sequence"] = rollout if learner["lstm"] else learner["sequence"]
         elif "rollout" not in config.learner.model_fields_set:
             steps = 2048 if compiled else 512 if spec.num_agents > 1 else 1024
+            if large:
+                steps = min(steps, ROLLOUT_BATCHES * rows)
             rollout = max(16, steps // copies)
             if learner["lstm"]:
                 rollout += -rollout % learner["sequence"]
@@ -137,7 +151,8 @@ def _computed(config: Config, so_far: Settings, spec: Spec, compiled: bool) -> S
                 ROUND_STEPS, ROUND_ROLLOUTS * rollout * copies
             )
     else:
-        affordable = min(so_far["replay"]["capacity"], DEFAULT_REPLAY_BYTES // row_bytes(spec))
+        room = LARGE_TEAM_REPLAY_BYTES if large else DEFAULT_REPLAY_BYTES
+        affordable = min(so_far["replay"]["capacity"], room // row_bytes(spec))
         computed["replay.capacity"] = max(least_capacity(spec, copies), affordable)
 
     if isinstance(config.learner, QSettings) and learner["head"] == "c51":

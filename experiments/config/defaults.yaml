@@ -5,9 +5,10 @@
 # start with "not":
 #   an algorithm       sac, ppo, ...
 #   a family           soft, deterministic, q, on_policy; off_policy
-#   a trait            team; over_four_agents; discrete (some agent's actions are); compiled (a built-in
-#                      or batched simulator); image; counts (all that is seen is an image whose bounds span at
-#                      most 32); screen (the encoder is small or nature); search (population.search is given)
+#   a trait            team; over_four_agents; large_team (over 32); discrete (some agent's actions are);
+#                      compiled (a built-in or batched simulator); image; counts (all that is seen is an image whose
+#                      bounds span at most 32); screen (the encoder is small or nature); search
+#                      (population.search is given)
 #   a setting          learner.lstm (it is on), learner.head=c51
 #
 # The few defaults that need arithmetic are in `defaults.py`. None depends on `steps`, so that extending a run
@@ -117,8 +118,25 @@ compiled, q:
 compiled, ppo or mappo:
   learner: {epochs: 4, batch_size: 256, lr: 2e-3}
 
+# Large teams. Nothing may grow with the square of their size, and one step is much experience.
+
+large_team:
+  learner: {share_weights: true, agent_ids: false}
+large_team, mappo or masac or maddpg:
+  learner: {critic: uniform}
+large_team, learner.critic=attention:
+  learner: {neighbours: 32}
+large_team, not compiled:
+  num_envs: 8
+  replay: {start: 200}
+  eval: {episodes: 4, final_episodes: 20, copies: 4}
+large_team, ppo or mappo:
+  learner: {epochs: 2}
+
 # A switch brings the defaults that go with it, whether the algorithm or the user sets it.
 
+learner.agent_ids=False:
+  learner: {share_weights: true}
 learner.noisy:
   learner: {epsilon: 0.0}
 learner.pal or learner.munchausen:  # as published

@@ -81,8 +81,9 @@ def _check(config: Config, needs: dict[str, int], overhead: int, memory: int, av
     value = amount(attrgetter(key)(config))
     message = f"{key}: with {value}, the run needs about {_gibibytes(total)}, and {available}"
     message += f"; give a smaller {key}"
-    if key.startswith("learner.") and getattr(config.learner, "critic", None) == "concat":
-        message += ", or algo=maac: a concat critic grows with the square of the number of agents"
+    critic = getattr(config.learner, "critic", None)
+    if key.startswith("learner.") and critic in ("concat", "central"):
+        message += f", or learner.critic=uniform: a {critic} critic grows with the square of the team's size"
     raise InputError(message)
 
 

@@ -12,7 +12,7 @@ from ..config.resolving import open_envs
 from ..config.schema import Config
 from ..config.validation import validate
 from ..storage.run_folder import RunFolder
-from .matching import seats
+from .resizing import seats_for
 from .stored import StoredPolicies, read_policies, stored_policy
 from .summary import Summary, summarise
 from .trusted_code import policy_parts
@@ -56,7 +56,7 @@ def play_stored(
     policy = stored_policy(stored, member)
     copies = min(episodes, config.eval.copies)
     with computing(), open_envs(config, None, copies, seed, state=False) as envs:
-        places = seats(Spec.from_json(stored["spec"]), envs.spec, config.env)
+        places = seats_for(policy.team, envs.spec, config.env)
         episode_seed = derive_seed(seed, "covey eval")
         if video is not None:
             record(config, None, policy, video, episode_seed, places)

@@ -5,8 +5,10 @@ from typing import Any
 
 from ...envs.spaces.codec import TeamCodec
 from ...envs.spaces.spec import Spec
-from ...marl.nn.policy import Player, Policy
+from ...marl.acting.evaluation import SeatedPlayer
+from ...marl.nn.policy import Policy
 from ...marl.rng import Rng
+from .resizing import with_newcomers
 
 
 class TrainedPolicy:
@@ -25,7 +27,7 @@ class TrainedPolicy:
     """
 
     def __init__(self, spec: Spec, policy: Policy, seed: int = 0) -> None:
-        self._player = Player(policy, 1)
+        self._player = SeatedPlayer(policy, 1)
         self._codec = TeamCodec(spec)
         self._rng = Rng(seed)
         self._expects_masks = spec.mask_method
@@ -48,7 +50,7 @@ class TrainedPolicy:
 
         Args:
             observations: As the environment gave them: one observation, or for a team a dict by agent or a
-                tuple.
+                tuple. With `learner.agent_ids=false`, they may include new agents of a role that it knows.
             infos: What came with them. They matter only if they hold action masks. If those come from the
                 environment's method, give an agent's as `{"action_mask": env.action_masks()}`.
             deterministic: False draws from the policy's distribution, where True takes its best action.
@@ -59,6 +61,7 @@ class TrainedPolicy:
         Raises:
             InputError: If an observation does not fit its agent's space.
         """
+        self._codec, self._player = with_newcomers(self._codec, self._player, observations)
         obs, alive, mask = self._codec.encode(observations, infos)
         if self._expects_masks and not any(agent.given_mask for agent in self._codec.agents):
             self._expects_masks = False

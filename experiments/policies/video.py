@@ -21,6 +21,7 @@ from ..config.functions import Factory
 from ..config.resolving import open_envs
 from ..config.schema import Config
 from ..storage.files import PARTIAL
+from .resizing import seats_for
 
 log = logging.getLogger("covey")
 
@@ -45,6 +46,8 @@ def record(
         raise InputError(f"{file}: an MP4 needs imageio-ffmpeg; run {_INSTALL}, or name a .gif")
     partial = file.with_name(file.name + PARTIAL)
     with _filmable(config, factory) as envs:
+        if config.eval.env_args:
+            seats = seats_for(policy.team, envs.spec, config.env)
         write = _write_gif if file.suffix.lower() == ".gif" else _write_mp4
         rate = BUILT_IN_RATE if envs.compiled else OTHER_RATE
         try:

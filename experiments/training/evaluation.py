@@ -25,6 +25,7 @@ from ...populations.scores import agents_of
 from ..config.functions import Factory
 from ..config.resolving import open_envs
 from ..config.schema import Config
+from ..policies.resizing import seats_for
 from ..policies.stored import StoredPolicies, stored_policies, stored_policy
 from ..policies.summary import Summary, summarise
 from .metrics import Row, info_columns, return_columns
@@ -69,6 +70,7 @@ class PolicyEvaluator:
         self.config = config
         self.steps = 0
         self.objective = objective_of(config, envs.spec)
+        self.seats: list[int] | None = None  # with `eval.env_args`, which may change the team's size
 
     def score(self, played: Evaluation, unknown: float = -math.inf) -> float:
         """`unknown` if no episode reports the objective."""
@@ -82,8 +84,10 @@ class PolicyEvaluator:
         episodes = episodes or self.config.eval.episodes
         seed = derive_seed(self.config.seed, purpose)
         rng = rng or action_rng(policy, seed, self.config.eval.deterministic)
+        if self.config.eval.env_args and self.seats is None:
+            self.seats = seats_for(policy.team, self.envs.spec, self.config.env)
         try:
-            played = evaluate(self.envs, policy, episodes, seed, self.config.eval.max_length, rng)
+            played = evaluate(self.envs, policy, episodes, seed, self.config.eval.max_length, rng, self.seats)
         except RunError as error:  # these copies count their own steps
             raise RunError(f"in an evaluation, {error}") from None
         self.steps += played.steps

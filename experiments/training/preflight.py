@@ -9,16 +9,17 @@ from ...envs.vector.info import Info
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.collection import LocalCollector
 from ...marl.acting.objective import is_summed
+from ...marl.nn.team import Team
 from ...marl.rng import Rng
 from ..config.functions import Factory
 from ..config.resolving import open_envs
 from ..config.schema import Config
-from ..policies.matching import seats
+from ..policies.resizing import seats_for
 
 
 def check_evaluation(config: Config, factory: Factory | None) -> None:
     if config.eval.env_args:
-        _check_same_team(config, factory)
+        _check_team_fits(config, factory)
     rules = config.log.info.rules
     kind, _, objective = config.eval.objective.partition("/")
     if kind != "info" and not rules:
@@ -42,16 +43,14 @@ def check_evaluation(config: Config, factory: Factory | None) -> None:
             )
 
 
-def _check_same_team(config: Config, factory: Factory | None) -> None:
+def _check_team_fits(config: Config, factory: Factory | None) -> None:
     with open_envs(config, factory, 1, config.seed, state=False) as envs:
-        trained = envs.spec
+        trained = Team.of(envs.spec, config.learner)
     try:
         with open_envs(config.for_evaluation(), factory, 1, config.seed, state=False) as envs:
-            places = seats(trained, envs.spec, config.env)
+            seats_for(trained, envs.spec, config.env)
     except InputError as error:
         raise InputError(f"eval.env_args: with these, {error}") from None
-    if places != sorted(places):
-        raise InputError("eval.env_args: with these, the agents come in another order; keep that of training")
 
 
 def _info_of_a_random_episode(envs: VecEnv, max_length: int) -> Info:

@@ -29,7 +29,7 @@ from ..config.schema import Config
 from ..storage.files import strict_json
 from ..storage.sources import is_code_name, named_code
 from .callbacks import Callbacks
-from .evaluation import Evaluator
+from .evaluation import Evaluator, objective_of
 from .metrics import Clock, RecentEpisodes, Row
 from .teachers import Teacher, policy_of, read_teachers, replay_of
 
@@ -80,7 +80,7 @@ class RunState:
             seed,
             lambda members: run.evaluator.scores(members, run.controller.trial(config.eval.episodes)),
             OwnParts(*own_functions(config.population)),
-            self.evaluator.objective,
+            objective_of(config, spec),  # the evaluator's team may have another size
             lambda: not sampler.pending,
         )
         rnd = None

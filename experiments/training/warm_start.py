@@ -5,19 +5,21 @@ import numpy as np
 from ...envs.errors import InputError
 from ...envs.spaces.actions import JOINT_ACTIONS
 from ...envs.spaces.spec import Spec
-from ...marl.settings import LearnerSettings, restored
+from ...marl.settings import ALGORITHMS, LearnerSettings, restored
 from ...marl.stacking.stack import is_user_buffer
+from ...marl.user_parts import is_own
 from ..config.reading import expand, merge
 from ..config.schema import Config
 from ..config.validation import validate
 from ..storage.checkpoints import Checkpoints
 from ..storage.run_folder import RunFolder
+from .resized_start import models_for, resized_rows, resized_statistics
 from .run_state import RunState
 
 
 def with_encoding_of_source(config: Config) -> Config:
-    """Unless they are given, actions and pictures are read as `init_from` read them, whatever a new run's
-    defaults: its weights mean nothing otherwise."""
+    """Unless they are given, actions, pictures and teammates are read as `init_from` read them, whatever a
+    new run's defaults: its weights mean nothing otherwise."""
     if not config.init_from:
         return config
     try:
@@ -27,6 +29,14 @@ def with_encoding_of_source(config: Config) -> Config:
         return config
     learner = source.get("learner", {})
     kept = {"wrappers.joint_actions": source.get("wrappers", {}).get("joint_actions", JOINT_ACTIONS)}
+    kept["learner.agent_ids"] = learner.get("agent_ids", True)
+    if (
+        source.get("algo") == config.algo and config.algo in ALGORITHMS
+    ):  # these defaults go by the team's size
+        keys = [
+            key for key in ("share_weights", "critic") if key in learner and not is_own(str(learner[key]))
+        ]
+        kept |= {f"learner.{key}": learner[key] for key in keys}
     if learner.get("encoder") == "none":
         kept["learner.encoder"] = "none"
     elif learner.get("observation_scaling") == "none":
@@ -50,7 +60,16 @@ def warm_start(state: RunState, run: str) -> None:
     old = saved["training"]["population"]["members"]
     trained = Spec.from_json(saved["policies"]["spec"])
     theirs, ours = _sizes(trained), _sizes(spec)
-    if theirs != ours:
+    models = list(range(spec.num_agents))
+    first = restored(old[0]["settings"])
+    other_roles = list(trained.roles.values()) != list(spec.roles.values())
+    resized = trained.num_agents != spec.num_agents or (other_roles and not first.agent_ids)
+    if resized:
+        try:
+            models = models_for(trained, spec, first)
+        except InputError as error:
+            raise InputError(f"init_from: {run} does not fit this team: {error}") from None
+    if [theirs[model] for model in models] != ours:
         raise InputError(
             f"init_from: {run} was trained on agents with (observation size, choices, action size, role) "
             f"{theirs!r:.200}, and these have {ours!r:.200}; give a run with the same spaces"
@@ -68,20 +87,24 @@ def warm_start(state: RunState, run: str) -> None:
         if all(differences):
             raise InputError(f"init_from: {run} {differences[0]}; give the same value, or start afresh")
         if (then := _inputs(trained, settings)) != (now := _inputs(spec, settings)):
+            way_out = ", or one with learner.critic=uniform" if resized and trained.state_size else ""
             raise InputError(
                 f"init_from: {run} was trained with {then}, and this run has {now}; "
-                "give a run with the same spaces"
+                f"give a run with the same spaces{way_out}"
             )
         tensors = old[candidates[differences.index("")]]["tensors"]
         afresh = ["adam.", "target_"]
         if not getattr(settings, "learn_temperature", True):
             afresh.append("temperature")
         cohort, row = population.place(member)
-        cohort.set_rows(row, {k: x for k, x in tensors.items() if not any(part in k for part in afresh)})
+        tensors = {name: x for name, x in tensors.items() if not any(part in name for part in afresh)}
+        if resized:
+            tensors = resized_rows(tensors, models, cohort.rows(row), settings)
+        cohort.set_rows(row, tensors)
         cohort.synchronise_targets(row)
     state.replay.load_state_moments(saved["training"]["loop"]["buffer"]["replay"])
     for name in ("observations", "rewards"):
-        getattr(state.loop, name).load_state_dict(saved["training"]["loop"][name])
+        getattr(state.loop, name).load_state_dict(resized_statistics(saved["training"]["loop"][name], models))
     state.loop.pretrained = True
 
 

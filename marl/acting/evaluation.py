@@ -11,6 +11,8 @@ from ...envs.vector.vec_env import VecEnv
 from ..nn.policy import Player, Policy
 from ..rng import Rng, derive_seed
 
+NOBODY = -1  # in a seat
+
 
 class Evaluation(NamedTuple):
     returns: np.ndarray  # [episodes, A], of the true reward
@@ -20,19 +22,34 @@ class Evaluation(NamedTuple):
 
 
 class SeatedPlayer(Player):
-    """Plays where the policy's agent i is the environment's agent `seats[i]`. None keeps the order."""
+    """Plays where the policy's agent i is the environment's agent `seats[i]`. None keeps the order.
+
+    A larger team fills the policy's seats several times over, each time as a further copy.
+    """
 
     def __init__(
         self, policy: Policy, copies: int, rng: Rng | None = None, seats: Sequence[int] | None = None
     ) -> None:
-        super().__init__(policy, copies, rng)
-        self.seats = seats
+        self.turns = 1 if seats is None else len(seats) // policy.team.size
+        super().__init__(policy, copies * self.turns, rng)
+        self.seats = None if seats is None else np.array(seats)
+        order = np.arange(policy.team.size) if self.seats is None else self.seats
+        self.seat_of = np.argsort(order)[np.count_nonzero(order == NOBODY) :]  # of each of the agents
+
+    def forget(self, copies: np.ndarray | slice = slice(None)) -> None:
+        self.memory.reshape(len(self.memory) // self.turns, self.turns, *self.memory.shape[1:])[copies] = 0
+
+    def memory_by_agent(self) -> list[np.ndarray]:
+        """Views of the first copy's, in the environment's order."""
+        return [self.memory[divmod(seat, self.policy.team.size)] for seat in self.seat_of]
 
     def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray) -> np.ndarray:
         if self.seats is None:
             return super().act(obs, mask, alive)
-        actions = super().act(*(x.take(self.seats, 1) for x in (obs, mask, alive)))
-        return actions.take(np.argsort(self.seats), 1)
+        obs, mask, alive = (x.take(self.seats, 1) for x in (obs, mask, alive))
+        seated = obs, mask, alive & (self.seats != NOBODY)
+        actions = super().act(*(x.reshape(*self.memory.shape[:2], *x.shape[2:]) for x in seated))
+        return actions.reshape(*alive.shape, -1).take(self.seat_of, 1)
 
 
 def action_rng(policy: Policy, seed: int, deterministic: bool) -> Rng | None:

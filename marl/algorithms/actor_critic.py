@@ -115,6 +115,7 @@ class ActorCritic(Learner, Generic[DistributionType]):
         self, raw: Tensor, scaled: Tensor, history: Tensor | None, action: Tensor, present: Tensor
     ) -> CriticInputs:
         obs = beside(raw if self.critic.raw_observations else scaled, history)
+        obs = self.critic.located(obs, raw, self.critic_adam.steps)
         other_actions = self.policy.scaling.actions(action, present)
         return CriticInputs(obs, self.policy.space.steering(action), other_actions, present)
 

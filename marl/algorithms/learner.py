@@ -52,7 +52,7 @@ class Learner(nn.Module):
         self.spec = spec
         self.members = list(members)
         self.rng = rng
-        self.team = Team(spec, members[0].share_weights, members[0].history_size)
+        self.team = Team.of(spec, members[0])
         for name in members[0].marked(Mark.TUNABLE):
             self.register_buffer(name, torch.zeros(len(members)), persistent=False)
         for member, settings in enumerate(members):

@@ -15,7 +15,7 @@ from ...envs.spaces.spec import Spec
 from ..nn.defaults import stock_defaults
 from ..nn.history import beside, critics_pull, cut_off
 from ..nn.likelihood import LikelihoodPolicy
-from ..nn.state_values import ValueScaling, moments, value_function
+from ..nn.state_values import ValueScaling, value_function
 from ..replay.batch import Batch
 from ..replay.rollouts import Experience, RolloutSampler
 from ..rng import Rng
@@ -51,7 +51,7 @@ class PolicyGradient(Learner):
         self.settings = settings = members[0]  # for what all members have in common
         self.policy = self.make_policy(spec, settings, len(members))
         self.critic = value_function(len(members), spec, self.team, settings)
-        self.critic_scaling = ValueScaling(len(members), spec.num_agents)
+        self.critic_scaling = ValueScaling(len(members), self.team)
         self.policy_adam = Optimizer(self.policy, clip=settings.gradient_clip)
         self.critic_adam = Optimizer(self.critic, clip=settings.gradient_clip)
         self.extra_loss = self.make_extra_loss()
@@ -91,7 +91,7 @@ class PolicyGradient(Learner):
         scaling.add(returns, present)
         target = scaling.standardised(returns)
         if self.settings.standardize_advantages:
-            _, mean, variance = moments(advantage, present)
+            _, mean, variance = scaling.roles.moments(advantage, present)
             advantage = (advantage - mean) / (variance.sqrt() + 1e-8) * present
         log_prob = self.policy.evaluate_actions(seen, rollout.mask, action)[0]
         reviewed = Experience(

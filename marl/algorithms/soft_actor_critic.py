@@ -19,6 +19,7 @@ from ..nn.defaults import stock_defaults
 from ..nn.distributions import Draw
 from ..nn.history import beside
 from ..nn.policy import StochasticPolicy
+from ..nn.role_means import RoleMeans
 from ..replay.batch import Batch
 from ..rng import Rng
 from ..settings.soft import SoftSettings
@@ -43,6 +44,7 @@ class SoftActorCritic(ActorCritic[Distribution]):
         super().__init__(spec, members, rng, target_policy=self.as_published)
         self.register_buffer("log_temperature", torch.zeros(len(members), spec.num_agents, 1))
         self.temperature_adam = Adam([self.log_temperature])
+        self.role_means = RoleMeans(self.team)
 
     @classmethod
     def make_policy(cls, spec: Spec, settings: SoftSettings, members: int = 1) -> StochasticPolicy:
@@ -157,5 +159,5 @@ class SoftActorCritic(ActorCritic[Distribution]):
     def _step_temperature(self, policy: Distribution, entropy: Tensor, weight: Tensor) -> None:
         """The gradient of the temperature's logarithm is the entropy's excess over its target."""
         target = policy.entropy_target(self.entropy_target[:, None, None], self.entropy_share[:, None, None])
-        excess = entropy - (target * weight).sum(-1, keepdim=True)
+        excess = self.role_means(entropy - (target * weight).sum(-1, keepdim=True))
         self.temperature_adam.step([self.log_temperature], [excess], self.lr)

@@ -7,6 +7,7 @@ policy's gradient flows (None in a discrete team); `others`, the actions as othe
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..user_parts import is_own
 from .attention import attend, attention_weights, average_others
 from .history import beside
 from .mlp import from_blocks, in_blocks, suits_blocks
+from .neighbours import attend_among, lots, nearest, sampled, weights_among
 from .network import Network, dense, observing
 from .team import Team
 
@@ -39,6 +41,10 @@ class Critic(nn.Module):
     def shared(self) -> list[Network]:
         """The networks that every agent's loss trains."""
         return []
+
+    def located(self, obs: Tensor, raw: Tensor, updates: Tensor) -> Tensor:
+        """`obs` as `forward` takes it, given the unscaled observations and each member's count of updates."""
+        return obs
 
     def _mlp(
         self,
@@ -102,8 +108,8 @@ class ConcatCritic(Critic):
         everybody = self._side_by_side(team.observed[None, :, : self.size], here).expand(team.size, -1)
         actions = (team.acted * not_self[..., None]).flatten(1)
         # Agents that share weights see their own observation again, in a place that is the same for all.
-        # An image would have to be convolved again, so there they are only told who they are.
-        self.again_from = self.size if self.images else 0
+        # An image would have to be convolved again, so there an id is all that they are told.
+        self.again_from = self.size if self.images and settings.agent_ids else 0
         histories = torch.ones(team.size, team.size * team.history_size, dtype=torch.bool)
         used = [everybody, histories, actions]
         if team.shares:
@@ -132,13 +138,17 @@ class ConcatCritic(Critic):
 
 
 class AttentionCritic(Critic):
-    """Iqbal and Sha (2019), section 3.2. With `critic: uniform`, all others weigh the same."""
+    """Iqbal and Sha (2019), section 3.2. With `critic: uniform`, all others weigh the same.
+
+    With `neighbours`, the last rows of `obs` decide who those are: each agent's position, or else its lot.
+    """
 
     def __init__(self, members: int, team: Team, settings: ActorCriticSettings, shape: Shape) -> None:
         super().__init__(members, team, settings, shape)
         width = [self.width]
         hidden = torch.ones(team.size, self.width, dtype=torch.bool)
         self.attends = settings.critic == "attention"
+        self.neighbours = settings.neighbours_among(team.size)
         self.sender = self._mlp([team.observed, team.acted], width, views=1, activate_last=True)
         self.receiver = self._mlp([team.observed, team.steered], width, views=1, activate_last=True)
         self.value = self._mlp([hidden], width, common=True, activate_last=True)
@@ -149,6 +159,20 @@ class AttentionCritic(Critic):
 
     def shared(self) -> list[Network]:
         return [self.sender, self.value, self.key, self.query] if self.attends else [self.sender, self.value]
+
+    def located(self, obs: Tensor, raw: Tensor, updates: Tensor) -> Tensor:
+        if not self.neighbours:
+            return obs
+        position = [raw[:, :, index : index + 1] for index in self.settings.position]
+        return torch.cat([obs, *(position or [lots(updates, self.team.size, obs.shape[3])])], 2)
+
+    def _candidates(self, obs: Tensor, present: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Undoes `located`: the observations, and among whom each agent finds its neighbours."""
+        if not self.neighbours:
+            return obs, None
+        size = self.team.observed.shape[1]
+        choose = nearest if self.settings.position else sampled
+        return obs[:, :, :size].contiguous(), choose(obs[:, :, size:].detach(), present, self.neighbours)
 
     def forward(
         self, obs: Tensor, steering: Tensor | None, others: Tensor, present: Tensor, *, frozen: bool = False
@@ -162,13 +186,15 @@ class AttentionCritic(Critic):
     def _values(
         self, obs: Tensor, steering: Tensor | None, others: Tensor, present: Tensor, frozen: bool
     ) -> tuple[Tensor, Tensor | None]:
+        obs, candidates = self._candidates(obs, present)
         sent = self.sender.forward(obs, others, frozen=frozen)
         own = self.receiver.forward(obs, steering, frozen=frozen)
         value = self.value.forward(sent, frozen=frozen)
         if self.attends:
             query = self.query.forward(own, frozen=frozen)
             key = self.key.forward(sent, frozen=frozen)
-            heard, squares = attend(query, key, value, present, self.settings.heads)
+            mix = attend if candidates is None else partial(attend_among, candidates)
+            heard, squares = mix(query, key, value, present, self.settings.heads)
             squares = self._by_twin(squares.sum(2))
         else:
             heard, squares = average_others(value, present), None
@@ -176,9 +202,11 @@ class AttentionCritic(Critic):
 
     def attention(self, obs: Tensor, steering: Tensor | None, others: Tensor, present: Tensor) -> Tensor:
         """How much agent i attends to agent j: [P, twins, i, j, heads, B]."""
+        obs, candidates = self._candidates(obs, present)
         query = self.query(self.receiver(obs, steering))
         key = self.key(self.sender(obs, others))
-        return attention_weights(query, key, present, self.settings.heads)
+        weigh = attention_weights if candidates is None else partial(weights_among, candidates)
+        return weigh(query, key, present, self.settings.heads)
 
 
 CRITICS: dict[str, type[Critic]] = {

@@ -29,7 +29,7 @@ class Policy(nn.Module):
     @stock_defaults()
     def __init__(self, spec: Spec, settings: LearnerSettings, members: int = 1) -> None:
         super().__init__()
-        self.team = Team(spec, settings.share_weights, settings.history_size)
+        self.team = Team.of(spec, settings)
         self.members = members
         self.space = ActionSpace(self.team)
         self.tapes = Tapes()

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ...envs.spaces.spec import Spec
 from ..settings import LearnerSettings
-from .network import observing
-from .scaling import moments
+from ..settings.on_policy import OnPolicySettings
+from .attention import average_others
+from .network import dense, observing
+from .role_means import RoleMeans
 from .team import Team
 
 # The statistics of returns follow about this many of an agent's latest steps.
@@ -50,8 +52,8 @@ class JoinedValue(StateValue):
     def __init__(self, members: int, team: Team, settings: LearnerSettings, size: int) -> None:
         everybody = team.observed[:, :size].flatten().expand(team.size, -1)
         # Agents that share weights are told who they are, and see their own observation again in a place that
-        # is the same for all, unless it is an image.
-        again = team.shares and settings.encoder == "none"
+        # is the same for all, unless it is an image and they have ids.
+        again = team.shares and (settings.encoder == "none" or not settings.agent_ids)
         own = slice(0 if again else size, None)
         used = [everybody, _all_used(team, team.size * (1 + team.history_size)), team.observed[:, own]]
         super().__init__(members, team, settings, used, views=team.size)
@@ -67,7 +69,33 @@ class JoinedValue(StateValue):
         return self.network(everybody, own if own.shape[2] else None).squeeze(2)
 
 
-def value_function(members: int, spec: Spec, team: Team, settings: LearnerSettings) -> StateValue:
+class UniformValue(nn.Module):
+    """Of an embedding of the agent's own observation, and the mean of those of the others who are present.
+
+    A deep set (Zaheer et al., 2017): its memory is linear in the agents, and its weights fit any number.
+    """
+
+    def __init__(self, members: int, team: Team, settings: LearnerSettings) -> None:
+        super().__init__()
+        width = settings.hidden
+        self.embed = observing(
+            members, team, settings, team.owner, team.observed, [width], activate_last=True
+        )
+        # Without a hidden layer, the others could only add the same to every value.
+        sizes = [width] * max(1, settings.depth - 1) + [1]
+        both = _all_used(team, 2 * width)
+        self.network = dense(members, settings, team.owner, both, sizes, layer_norm=settings.layer_norm)
+
+    def forward(self, obs: Tensor, present: Tensor, state: Tensor | None) -> Tensor:
+        own = self.embed(obs)
+        return self.network(own, average_others(own, present)).squeeze(2)
+
+
+def value_function(
+    members: int, spec: Spec, team: Team, settings: OnPolicySettings
+) -> StateValue | UniformValue:
+    if settings.critic == "uniform":
+        return UniformValue(members, team, settings)
     if settings.uses_state and not spec.state_size:
         return JoinedValue(members, team, settings, spec.obs_size)
     return OwnValue(members, team, settings, spec.state_size if settings.uses_state else 0)
@@ -88,13 +116,14 @@ class ValueScaling(nn.Module):
     variance: Tensor
     unit: Tensor  # the rewards' scale, in which the other two are; 0 while there is none
 
-    def __init__(self, members: int, agents: int) -> None:
+    def __init__(self, members: int, team: Team) -> None:
         super().__init__()
+        self.roles = RoleMeans(team)
         for name in ("count", "mean", "variance", "unit"):
-            self.register_buffer(name, torch.zeros(members, agents, 1))
+            self.register_buffer(name, torch.zeros(members, team.size, 1))
 
     def initialise(self, member: int, generator: torch.Generator) -> None:
-        for tensor in self.buffers():
+        for tensor in self.buffers(recurse=False):
             tensor[member] = 0
 
     @property
@@ -115,7 +144,7 @@ class ValueScaling(nn.Module):
         self.unit.copy_(unit[:, None])
 
     def add(self, returns: Tensor, present: Tensor) -> None:
-        count, mean, variance = moments(returns, present)
+        count, mean, variance = self.roles.moments(returns, present)
         share = count / (self.count + count).clamp(min=1)
         shift = mean - self.mean
         self.variance.lerp_(variance + (1 - share) * shift.square(), share)

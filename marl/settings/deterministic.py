@@ -81,6 +81,6 @@ ALGORITHMS = {
     "maddpg": Algorithm(
         "multi-agent DDPG: each agent's critic takes all observations and actions",
         DeterministicSettings,
-        {"critic": ("concat",)},
+        {"critic": ("concat", "uniform")},
     ),
 }

@@ -57,6 +57,7 @@ class LearnerSettings(Section):
     layer_norm: Annotated[bool, Mark.SHAPE, Mark.STRUCTURE] = False
     activation: Annotated[Literal["relu", "leaky_relu"], Mark.SHAPE, Mark.STRUCTURE] = "relu"
     share_weights: Annotated[bool, Mark.STRUCTURE] = False
+    agent_ids: Annotated[bool, Mark.STRUCTURE] = True
     encoder: Annotated[Literal["none", "grid", "small", "nature"] | str, Mark.STRUCTURE] = "none"
     network: Annotated[str | None, Mark.STRUCTURE] = None
     extra_loss: Annotated[str | None, Mark.COMMON] = None
@@ -155,6 +156,7 @@ class LearnerSettings(Section):
         stock = self.has_stock_layers
         return (
             only_with("learner.observation_scaling=running", running, "observation_clip")
+            | only_with("learner.share_weights=true", self.share_weights, "agent_ids")
             | only_with("covey's own network", stock, "hidden", "depth", "layer_norm", "activation")
             | only_with("learner.lstm=true", self.takes_sequences, "sequence")
         )
@@ -239,6 +241,8 @@ class ActorCriticSettings(OffPolicySettings):
     policy_output_scale: float = Field(default=1.0, ge=0)
     critic: Annotated[Literal["local", "attention", "uniform", "concat"] | str, Mark.STRUCTURE] = "local"
     heads: Annotated[int, Mark.SHAPE] = Field(default=4, ge=1)
+    neighbours: Annotated[int | None, Mark.COMMON] = Field(default=None, ge=1)
+    position: Annotated[list[int], Mark.COMMON] = []
     twin_critics: Annotated[bool, Mark.STRUCTURE] = True
     critic_lr: Annotated[float | None, Mark.TUNABLE] = Field(default=None, ge=0)
     logit_penalty: float = Field(default=0.0, ge=0)
@@ -271,9 +275,24 @@ class ActorCriticSettings(OffPolicySettings):
         attends = self.critic == "attention"
         return (
             super().idle(spec, replay)
-            | only_with("learner.critic=attention", attends, "heads")
+            | only_with("learner.neighbours", self.neighbours, "position")
+            | only_with("learner.critic=attention", attends, "heads", "neighbours", "position")
             | only_with("covey's own network", not self.network, "policy_output_scale")
         )
+
+    def neighbours_among(self, agents: int) -> int | None:
+        """How many others each agent's critic attends to, unless that is all of them."""
+        limited = self.critic == "attention" and self.neighbours and self.neighbours < agents - 1
+        return self.neighbours if limited else None
+
+    def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
+        super().check(spec, replay, copies)
+        agent = min(spec.agents, key=lambda agent: agent.obs_size)
+        if outside := [index for index in self.position if not 0 <= index < agent.obs_size]:
+            raise ValueError(
+                f"learner.position: {outside[0]} is not in the observation of {agent.name}, which has "
+                f"{agent.obs_size} numbers; give its coordinates' indices, from 0 to {agent.obs_size - 1}"
+            )
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

@@ -13,7 +13,7 @@ class OnPolicySettings(LearnerSettings):
     FAMILY = "on_policy"
     LEARNER = "on_policy.PolicyGradient"
 
-    critic: Annotated[Literal["local", "central"], Mark.STRUCTURE] = "local"
+    critic: Annotated[Literal["local", "central", "uniform"], Mark.STRUCTURE] = "local"
     critic_lr: Annotated[float | None, Mark.TUNABLE] = Field(default=None, ge=0)
     rollout: Annotated[int, Mark.COMMON] = Field(default=128, ge=1)
     epochs: Annotated[int, Mark.PACE] = Field(default=10, ge=1)
@@ -27,6 +27,10 @@ class OnPolicySettings(LearnerSettings):
     @property
     def uses_state(self) -> bool:
         return self.critic == "central"
+
+    @property
+    def has_stock_layers(self) -> bool:
+        return super().has_stock_layers or self.critic == "uniform"
 
     @property
     def update_rate(self) -> float:
@@ -104,6 +108,6 @@ ALGORITHMS = {
     "mappo": Algorithm(
         "multi-agent PPO: each agent's value function sees the global state, or all observations",
         OnPolicySettings,
-        {"critic": ("central",)},
+        {"critic": ("central", "uniform")},
     ),
 }

@@ -60,6 +60,6 @@ ALGORITHMS = {
     "masac": Algorithm(
         "multi-agent SAC: each agent's critic takes all observations and actions",
         SoftSettings,
-        {"critic": ("concat",)},
+        {"critic": ("concat", "uniform")},
     ),
 }

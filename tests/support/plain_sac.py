@@ -23,13 +23,14 @@ class Networks(nn.Module):
         self.group = [next(group for group in groups if i in group) for i in range(count)]
         self.owner = [groups.index(group) for group in self.group]
         self.box = max(agent.action_size for agent in self.agents)
-        self.identity = max(map(len, groups)) if len(groups) < count else 0
+        self.identity = max(map(len, groups)) if len(groups) < count and settings.agent_ids else 0
+        self.shares = len(groups) < count
         self.policies = nn.ModuleList(self._policy(k, group[0]) for k, group in enumerate(groups))
         self.critics = nn.ModuleList(self._twin(twin, groups) for twin in range(1 + settings.twin_critics))
         del self.learner, self.tensors
 
     def _observed(self, i):
-        named = len(self.group[i]) if len(self.group[i]) > 1 else 0
+        named = len(self.group[i]) if len(self.group[i]) > 1 and self.identity else 0
         own = [*range(self.agents[i].obs_size), *range(self.spec.obs_size, self.spec.obs_size + named)]
         return own, self.spec.obs_size + self.identity
 
@@ -55,7 +56,7 @@ class Networks(nn.Module):
                 own = [
                     *(([*range(a.obs_size), size], size + 1) for a in self.agents),
                     *acted,
-                    *own[not self.identity :],
+                    *own[not self.shares :],
                 ]
             parts[f"head{k}"] = self._network("critic.head", at, own, rows, norm=self.settings.layer_norm)
         for name in {"uniform": ["value"], "attention": ["value", "key", "query"]}.get(kind, []):
@@ -82,7 +83,7 @@ class Networks(nn.Module):
     def named(self, i, obs):
         group = self.group[i]
         who = torch.eye(len(group))[group.index(i)].expand(len(obs[i]), -1)
-        return torch.cat([obs[i], who], 1) if len(group) > 1 else obs[i]
+        return torch.cat([obs[i], who], 1) if len(group) > 1 and self.identity else obs[i]
 
     def policy(self, i, obs, mask):
         """A Box agent's distribution is the Gaussian before the tanh."""
@@ -105,7 +106,7 @@ class Networks(nn.Module):
         if self.settings.critic == "concat":
             here = [x[:, None] for x in present]
             seen = [torch.cat([obs[j] * here[j], here[j]], 1) for j in everybody]
-            own = inputs if self.identity else inputs[:, self.agents[i].obs_size :]
+            own = inputs if self.shares else inputs[:, self.agents[i].obs_size :]
             return head(torch.cat([*seen, *(actions[j] * here[j] * (j != i) for j in everybody), own], 1))
         state, others = parts[f"receiver{self.owner[i]}"](inputs), [j for j in everybody if j != i]
         if not others:

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from covey.marl.algorithms.on_policy import PolicyGradient
 from covey.marl.nn.likelihood import LOG_STD_RANGE, ClippedGaussian
 from covey.marl.nn.state_values import MEMORY, ValueScaling
+from covey.marl.nn.team import Team
 from covey.marl.replay.rollouts import RolloutSampler
 from covey.marl.rng import Rng
 from covey.marl.settings import ReplaySettings
@@ -248,7 +249,10 @@ def test_a_new_scale_of_the_rewards_changes_no_target_and_no_standardised_advant
 
 
 def test_values_are_scaled_by_the_present_rows_so_far_and_old_ones_fade():
-    scaling, returns = ValueScaling(1, 1), 50 + 20 * torch.randn(1, 1, 90, generator=seeded(0)).sort().values
+    scaling, returns = (
+        ValueScaling(1, Team(TEAMS["solo"], False)),
+        50 + 20 * torch.randn(1, 1, 90, generator=seeded(0)).sort().values,
+    )
     present = (torch.arange(90) % 3 > 0).float().expand(1, 1, -1)
     for part in (slice(0, 1), slice(1, 30), slice(30, 90)):
         scaling.add(returns[..., part], present[..., part])

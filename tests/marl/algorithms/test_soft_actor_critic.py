@@ -23,6 +23,7 @@ from covey.envs.spaces.spec import Spec
 from covey.marl.kernels.calling import computing
 from covey.marl.rng import Rng
 
+FIXED = {"learn_temperature": False}  # without ids, a role has one temperature; `test_large_teams.py` has it
 VARIANTS = [
     ("solo", {}),
     ("solo", {"critic": "attention"}),
@@ -36,6 +37,7 @@ VARIANTS = [
     ),
     ("box", {"critic": "attention", "share_weights": True, "layer_norm": True, "observation_clip": 1.0}),
     *(("mixed", {"critic": critic, "share_weights": True}) for critic in CRITICS),
+    *(("mixed", {"critic": c, "share_weights": True, "agent_ids": False, **FIXED}) for c in CRITICS),
     *((team, {"critic": critic}) for team in ("discrete", "box", "mixed") for critic in CRITICS),
 ]
 
