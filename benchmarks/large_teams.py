@@ -24,8 +24,8 @@ LEARNERS = [
     "algo=masac",
     "algo=maddpg",
     "algo=qmix",
-    "algo=maac",
     "algo=maac learner.neighbours=null",
+    "algo=maac learner.neighbours=32",
     "algo=maac learner={neighbours: 8, position: [0, 1]}",
 ]
 COMMON = {"workers": 0, "report": False, "eval": {"episodes": 1, "final_episodes": 1}}
@@ -46,7 +46,7 @@ def cases() -> dict[str, dict[str, Any]]:
             found[f"`{learner}`, {agents:,} agents"] = crowd | plan | _parsed(learner)
     if importlib.util.find_spec("magent2"):
         plan = {"steps": 2560, "log": {"every": 512}}
-        for learner in LEARNERS[:2] + LEARNERS[4:5]:
+        for learner in ("algo=mappo", "algo=maac"):
             found[f"`{learner}` on the battle"] = {"env": "magent2/battle_v4"} | plan | _parsed(learner)
     return {name: merge(COMMON, settings) for name, settings in found.items()}
 

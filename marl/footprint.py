@@ -14,6 +14,7 @@ from .settings.learner import ActorCriticSettings, OffPolicySettings
 from .settings.q_learning import QSettings
 
 MIXING = 32  # the width of QMIX's mixing layer
+PANEL = 64  # a hidden layer is kept for at least this many rows
 
 
 class Footprint(NamedTuple):
@@ -22,6 +23,7 @@ class Footprint(NamedTuple):
     weights: int  # of the trained networks
     update: int  # for each row of a batch
     acting: int  # for each copy of the environment
+    review: int = 0  # for each row of a rollout, beyond `acting`
 
 
 class _Network(NamedTuple):
@@ -45,12 +47,13 @@ class _Sizes:
         for columns, layers in towers(settings.encoder, spec):
             self.features += layers[-1].result.size - (columns.stop - columns.start)
         self.hidden = [settings.hidden] * settings.depth
+        self.padding = 1 if settings.takes_sequences else max(1, PANEL // settings.batch_size)
 
     def network(self, views: int, further: int, widths: list[int], twins: int = 1) -> _Network:
         """One that takes `views` observations and `further` inputs."""
         inputs = views * self.features + further
         weights = sum(a * b for a, b in pairwise([inputs, *widths]))
-        outputs = sum(widths)
+        outputs = self.padding * sum(widths[:-1]) + widths[-1]
         if views:
             weights += sum(layer.weight_count for layer in self.convolutions)
             outputs += views * sum(layer.result.size for layer in self.convolutions)
@@ -78,7 +81,7 @@ def footprint(settings: LearnerSettings, spec: Spec) -> Footprint:
         acting += 20 * spec.num_agents * width
     if isinstance(settings, OffPolicySettings) and settings.takes_sequences:
         update *= settings.sequence + (settings.burn_in if settings.lstm else 0)
-    return Footprint(weights, update, acting)
+    return Footprint(weights, update, acting, own.review)
 
 
 def _actor_critic(settings: ActorCriticSettings, sizes: _Sizes) -> Footprint:
@@ -139,17 +142,20 @@ def _q_learner(settings: QSettings, sizes: _Sizes) -> Footprint:
 
 def _on_policy(settings: LearnerSettings, sizes: _Sizes) -> Footprint:
     policy = sizes.network(1, sizes.identity, [*sizes.hidden, sizes.action])
+    review = 2 * sizes.agents * (sizes.spec.obs_size + sizes.identity)
     if getattr(settings, "critic", None) == "uniform":
         width = settings.hidden
         embedding = sizes.network(1, sizes.identity, [width])
         head = sizes.network(0, 2 * width, [*[width] * max(1, settings.depth - 1), 1])
-        value = _Network(embedding.weights + head.weights, 4 * sizes.agents * width + embedding.outputs)
+        pooling = 4 * sizes.agents * width
+        value = _Network(embedding.weights + head.weights, embedding.outputs + head.outputs + 2 * pooling)
+        review += pooling
     elif settings.uses_state and not sizes.spec.state_size:
         value = sizes.network(sizes.agents, sizes.agents + sizes.identity, [*sizes.hidden, 1])
     else:
         value = sizes.network(1, sizes.identity + sizes.spec.state_size, [*sizes.hidden, 1])
     update = max(policy.outputs, value.outputs) * (2 if sizes.convolutions else 1)
-    return Footprint(policy.weights + value.weights, update, _acting(policy, sizes))
+    return Footprint(policy.weights + value.weights, update, _acting(policy, sizes), review)
 
 
 def _acting(policy: _Network, sizes: _Sizes) -> int:

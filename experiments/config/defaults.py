@@ -95,6 +95,7 @@ def _traits(config: Config, spec: Spec, compiled: bool, encoder: str) -> dict[st
         "team": spec.num_agents > 1,
         "over_four_agents": spec.num_agents > 4,
         "large_team": spec.num_agents > LARGE_TEAM,
+        "over_400_agents": spec.num_agents > 400,
         "discrete": spec.choices > 0,
         "compiled": compiled,
         "image": bool(spec.image or (spec.pictures and encoder != "none")),

@@ -5,10 +5,10 @@
 # start with "not":
 #   an algorithm       sac, ppo, ...
 #   a family           soft, deterministic, q, on_policy; off_policy
-#   a trait            team; over_four_agents; large_team (over 32); discrete (some agent's actions are);
-#                      compiled (a built-in or batched simulator); image; counts (all that is seen is an image whose
-#                      bounds span at most 32); screen (the encoder is small or nature); search
-#                      (population.search is given)
+#   a trait            team; over_four_agents; large_team (over 32); over_400_agents; discrete (some agent's
+#                      actions are); compiled (a built-in or batched simulator); image; counts (all that is
+#                      seen is an image whose bounds span at most 32); screen (the encoder is small or nature);
+#                      search (population.search is given)
 #   a setting          learner.lstm (it is on), learner.head=c51
 #
 # The few defaults that need arithmetic are in `defaults.py`. None depends on `steps`, so that extending a run
@@ -75,6 +75,8 @@ ppo or mappo:
 
 # Images. One hidden layer follows each encoder, as in its paper.
 
+large_team, learner.encoder=grid:  # so many small views train several times as fast flattened
+  learner: {encoder: none}
 not learner.encoder=none:
   learner: {depth: 1, observation_scaling: channels}
 not learner.encoder=none, counts:
@@ -124,7 +126,7 @@ large_team:
   learner: {share_weights: true, agent_ids: false}
 large_team, mappo or masac or maddpg:
   learner: {critic: uniform}
-large_team, learner.critic=attention:
+over_400_agents, learner.critic=attention:  # among fewer, the kernel attends to all in less time
   learner: {neighbours: 32}
 large_team, not compiled:
   num_envs: 8

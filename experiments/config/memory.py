@@ -24,7 +24,7 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     """
     learner = config.learner
     footprints = [footprint(member, spec) for member in members]
-    weights, update, acting = (4 * sum(counts) for counts in zip(*footprints, strict=True))
+    weights, update, acting, review = (4 * sum(counts) for counts in zip(*footprints, strict=True))
     row = row_bytes(spec)
     floats = 4 * (spec.num_agents * spec.obs_size + spec.state_size)
     capacity = config.replay.capacity
@@ -41,7 +41,7 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     if isinstance(learner, OnPolicySettings):
         rollout = learner.rollout * config.num_envs // len(members)
         needs["learner.batch_size"] = min(learner.batch_size, rollout) * update
-        needs["learner.rollout"] = rollout * acting
+        needs["learner.rollout"] = rollout * (acting + review)
     if len(members) > 1 and config.population.transfer.method in ("distill", "copy_or_distill"):
         needs["population.transfer.batch_size"] = (
             config.population.transfer.batch_size * update // len(members)

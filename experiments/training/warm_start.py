@@ -34,7 +34,9 @@ def with_encoding_of_source(config: Config) -> Config:
         source.get("algo") == config.algo and config.algo in ALGORITHMS
     ):  # these defaults go by the team's size
         keys = [
-            key for key in ("share_weights", "critic") if key in learner and not is_own(str(learner[key]))
+            key
+            for key in ("share_weights", "critic", "encoder")
+            if key in learner and not is_own(str(learner[key]))
         ]
         kept |= {f"learner.{key}": learner[key] for key in keys}
     if learner.get("encoder") == "none":
