@@ -49,6 +49,7 @@ nav:
       - deterministic.md
       - on-policy.md
       - memory.md
+      - team-size.md
       - own-parts.md
       - populations.md
       - tuning.md

@@ -103,8 +103,8 @@ def _actor_critic(settings: ActorCriticSettings, sizes: _Sizes) -> Footprint:
         critics = [encoder, encoder, common, sizes.network(0, 2 * width, head[1:], twins)]
         passed = 2 * sum(network.outputs for network in critics[:3])  # as gradients, between its networks
         if count := settings.neighbours_among(agents):
-            gathered = 6 * width if settings.position else 0  # each agent's own keys and values
-            passed += twins * agents * (count + 1) * (10 * settings.heads + gathered)
+            gathered = 14 * width if settings.position else 0  # each agent's own keys and values
+            passed += twins * agents * (count + 1) * (20 * settings.heads + gathered)
     else:
         critics = [sizes.network(1, sizes.identity + sizes.amounts, head, twins)]
         passed = 0

@@ -32,7 +32,7 @@ def add_attention(page: Page, record: Record, file: Path) -> None:
     if not file.is_file():
         page.text(
             f"There is no map, as the run has no {file.name}. A run of format 1 did not store one; "
-            "`covey resume` with a few more steps makes it.",
+            "`covey resume` with a few more steps makes it, unless the team has over 2,000 agents.",
             "note",
         )
         return

@@ -22,12 +22,15 @@ from .run_state import RunState
 LATEST_STEPS = 10_000
 MOST_STEPS = 1000  # evenly spaced among those
 MOST_PAIRS = 1_000_000  # of agents, over all of these steps
+MOST_AGENTS = 2000  # a map grows with their square
 
 
 def store_attention(state: RunState, folder: Path) -> None:
-    """Does nothing for another critic, an untrained one, or with an LSTM. A failure only warns."""
+    """Does nothing for another critic, an untrained one, an LSTM or a huge team. A failure only warns."""
     config = state.config
     if getattr(config.learner, "critic", None) != "attention" or config.learner.lstm or config.teachers.only:
+        return
+    if state.replay.spec.num_agents > MOST_AGENTS:
         return
     try:
         content = json.dumps(_summary(state), allow_nan=False)
