@@ -62,11 +62,11 @@ def warm_start(state: RunState, run: str) -> None:
     old = saved["training"]["population"]["members"]
     trained = Spec.from_json(saved["policies"]["spec"])
     theirs, ours = _sizes(trained), _sizes(spec)
-    models = list(range(spec.num_agents))
+    models = list(range(trained.num_agents))
     first = restored(old[0]["settings"])
     other_roles = list(trained.roles.values()) != list(spec.roles.values())
     resized = trained.num_agents != spec.num_agents or (other_roles and not first.agent_ids)
-    if resized:
+    if resized and {size[:-1] for size in ours} <= {size[:-1] for size in theirs}:
         try:
             models = models_for(trained, spec, first)
         except InputError as error:

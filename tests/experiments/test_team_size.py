@@ -10,7 +10,8 @@ import numpy as np
 import probes
 import pytest
 from gymnasium import spaces
-from tiny_runs import PROBES, assert_same, changed, latest, metrics, run
+from sized_teams import team_of
+from tiny_runs import assert_same, changed, latest, metrics, run
 
 from covey.envs.errors import InputError
 from covey.envs.make import make_vec
@@ -26,7 +27,7 @@ from covey.marl.rng import Rng
 from covey.marl.settings.on_policy import OnPolicySettings
 
 QUIZ = {
-    "env": f"{PROBES}:team_of",
+    "env": "sized_teams:team_of",
     "env_args": {"size": 3, "guides": 2},
     "algo": "maac",
     "steps": 600,
@@ -52,7 +53,7 @@ def trained(tmp_path_factory):
 
 
 def accuracy(policy, **team):
-    return probes.accuracy(probes.team_of(**team), policy, episodes=3)
+    return probes.accuracy(team_of(**team), policy, episodes=3)
 
 
 def test_evaluations_during_a_run_play_the_larger_team(trained):
@@ -179,7 +180,7 @@ def test_a_critic_as_wide_as_the_team_is_named_and_its_policy_still_plays(algo, 
 def test_a_team_that_lacks_a_role_or_has_its_roles_in_another_order_is_refused(trained, tmp_path):
     with pytest.raises(InputError, match="at least one agent of the role guide"):
         run(QUIZ, tmp_path / "run", env_args={"guides": 0}, init_from=str(trained))
-    roles = probes.team_of(**FIVE).roles
+    roles = team_of(**FIVE).roles
     turned = lambda **_: probes.Quiz(dict(reversed(roles.items())))  # noqa: E731
     with pytest.raises(InputError, match=r"roles \['a', 'guide'\], and the run \['guide', 'a'\]"):
         run(QUIZ, tmp_path / "run", env=turned, init_from=str(trained))
@@ -210,7 +211,7 @@ def test_a_magent2_id_names_a_module_and_says_what_to_install(tmp_path, monkeypa
         patch.setattr(sys, "path", [path for path in sys.path if not os.path.isdir(f"{path}/magent2")])
         with pytest.raises(InputError, match="pip install 'magent2'"):
             make_vec("magent2/battle_v4", 1, 0)
-    (tmp_path / "battle_v4.py").write_text("from probes import team_of as parallel_env\n")
+    (tmp_path / "battle_v4.py").write_text("from sized_teams import team_of as parallel_env\n")
     for name in ("magent2", "magent2.environments"):
         monkeypatch.setitem(
             sys.modules, name, SimpleNamespace(__name__=name, __path__=[str(tmp_path)], __spec__=None)

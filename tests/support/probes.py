@@ -220,15 +220,6 @@ def relay() -> ParallelEnv:
     return Quiz({"early": Role(leaves=3), "steady": Role(), "late": late})
 
 
-def team_of(size: int = 3, guides: int = 0) -> ParallelEnv:
-    """Alike agents, after any number of guides, who answer differently and see their cue far from 0."""
-    far = spaces.Box(0, 60, (CUES,))
-    guide = Role(
-        answer=lambda cue: (cue + 1) % CUES, observation_space=far, show=lambda cue: 50 + one_hot(cue)
-    )
-    return Quiz({f"guide_{i}": guide for i in range(guides)} | {f"a_{i}": Role() for i in range(size)})
-
-
 def mixed() -> ParallelEnv:
     """A team whose agents differ in observation size, action count and action kind."""
     wide = Role(

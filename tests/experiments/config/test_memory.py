@@ -32,7 +32,12 @@ def test_a_concat_critic_of_500_agents_is_refused_where_an_attention_critic_fits
     monkeypatch.setattr(memory, "usable_memory", lambda: 4 << 30)
     spec = team(500)
     fits, too_large = (
-        settled("maac", spec, replay={"capacity": 1000}, learner={"critic": critic, "batch_size": 256})
+        settled(
+            "maac",
+            spec,
+            replay={"capacity": 1000},
+            learner={"critic": critic, "batch_size": 256, "neighbours": None},
+        )
         for critic in ("attention", "concat")
     )
     memory.check_memory(fits, spec, [fits.learner])
