@@ -25,7 +25,7 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     """
     learner = config.learner
     footprints = [footprint(member, spec) for member in members]
-    weights, update, acting = (4 * sum(counts) for counts in zip(*footprints, strict=True))
+    weights, update, acting, review = (4 * sum(counts) for counts in zip(*footprints, strict=True))
     row = row_bytes(spec)
     floats = 4 * (spec.num_agents * spec.obs_size + spec.state_size)
     capacity = config.replay.capacity
@@ -42,7 +42,7 @@ def estimate(config: Config, spec: Spec, members: list[LearnerSettings]) -> dict
     if isinstance(learner, OnPolicySettings):
         rollout = learner.rollout * config.num_envs // len(members)
         needs["learner.batch_size"] = min(learner.batch_size, rollout) * update
-        needs["learner.rollout"] = rollout * acting
+        needs["learner.rollout"] = rollout * (acting + review)
     if league := config.league_settings:  # each policy as it is stored, as it plays, and while it is saved
         needs["league.size"] = league.size * (2 * weights + config.num_envs * acting) // len(members)
     if len(members) > 1 and config.population.transfer.method in ("distill", "copy_or_distill"):
@@ -87,8 +87,9 @@ def _check(config: Config, needs: dict[str, int], overhead: int, memory: int, av
     value = amount(attrgetter(key)(config))
     message = f"{key}: with {value}, the run needs about {_gibibytes(total)}, and {available}"
     message += f"; give a smaller {key}"
-    if key.startswith("learner.") and getattr(config.learner, "critic", None) == "concat":
-        message += ", or algo=maac: a concat critic grows with the square of the number of agents"
+    critic = getattr(config.learner, "critic", None)
+    if key.startswith("learner.") and critic in ("concat", "central"):
+        message += f", or learner.critic=uniform: a {critic} critic grows with the square of the team's size"
     raise InputError(message)
 
 

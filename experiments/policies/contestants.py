@@ -12,6 +12,7 @@ from ...envs.errors import InputError
 from ...envs.spaces.spec import Spec
 from ...marl.acting.players import AtRandom, Contestant, Mixture, Reseated, Trained, lineup
 from ...marl.acting.scripts import Script
+from ...marl.acting.seating import Seating
 from ...marl.user_parts import is_own
 from ..config.functions import imported_function
 from .stored import StoredOpponent, StoredPolicies, stored_policy
@@ -67,7 +68,8 @@ def fixed_part(
     if "policies" in opponent:
         with policy_parts(player, opponent["policies"], trusted=True).in_use():
             team = learned(opponent["policies"], None, device, opponent.get("deterministic"))
-        return opponent["agents"], partial(Reseated, team, opponent.get("seats", ()))
+        seating = Seating(opponent.get("seats", ()), len(opponent["policies"]["spec"]["agents"]))
+        return opponent["agents"], partial(Reseated, team, seating)
     if not is_own(player):
         return opponent["agents"], partial(AtRandom, spec)
     function: Callable[..., Any]

@@ -26,7 +26,7 @@ from ..config.schema import Config
 from ..config.validation import validate
 from ..storage.run_folder import RunFolder
 from .contestants import learned
-from .matching import seats
+from .resizing import seating_of
 from .stored import read_policies
 from .summary import interval_of
 from .trusted_code import policy_parts
@@ -143,12 +143,12 @@ def _entrant(run: str, checkpoint: str, spec: Spec, env: str) -> Entrant:
     stored = read_policies(run, checkpoint)
     trained = Spec.from_json(stored["spec"])
     try:
-        places = seats(trained, spec, env)
+        seating = seating_of(stored, spec, env)
     except InputError as error:
         raise InputError(f"{run} does not fit: {str(error).removeprefix('env: ')}") from None
     with policy_parts(run, stored, trusted=True).in_use():  # like the environment's code
         team = learned(stored)
-    return Entrant(partial(Reseated, team, places), {places[agent] for agent in trained.learning})
+    return Entrant(partial(Reseated, team, seating), set(seating.players_of(trained.learning)))
 
 
 def _sides(config: Config, envs: VecEnv, *, told: bool) -> dict[str, list[int]]:

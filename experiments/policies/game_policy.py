@@ -8,7 +8,7 @@ import numpy as np
 
 from ...envs.errors import InputError
 from ...envs.spaces.spec import Spec
-from ...marl.acting.players import Lineup
+from ...marl.acting.players import Reseated, lineup
 from .contestants import fixed_part, is_composed, learned, runs_code
 from .stored import StoredPolicies, stored_policy
 from .trained import TrainedPolicy
@@ -22,14 +22,19 @@ class GamePolicy(TrainedPolicy):
         super().__init__(spec, stored_policy(stored, member))
         opponents = [one for one in stored.get("opponents", []) if trusted or not runs_code(one)]
         parts = [(spec.learning, learned(stored, member)), *(fixed_part(x, spec, run=run) for x in opponents)]
-        self._team = Lineup(spec, parts, 1, 0)
+        self._contestant = lineup(spec, *parts)
+        self._played = [agent for agents, _ in parts for agent in agents]
+        self._team = Reseated(self._contestant, self._player.seating, 1, 0)
         self._has_warned = False
 
     def reset(self) -> None:
         self._team.forget(np.ones(1, bool))
 
     def _decide(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> Any:
-        played = self._team.part_of[0] >= 0
+        seating = self._player.seating
+        if seating is not self._team.seating:  # agents have joined
+            self._team = Reseated(self._contestant, seating, 1, 0)
+        played = np.isin(seating.seat_of % seating.size, self._played)
         if (left_out := alive & ~played).any():
             problem = (
                 f"{self._codec.spec.agents[left_out.argmax()].name} was an opponent with code of its own, so "

@@ -8,6 +8,7 @@ from typing import Any
 from ...envs.spaces.spec import Spec
 from ...marl.acting.evaluation import Evaluation, action_rng, evaluate, evaluate_contestant
 from ...marl.acting.players import Reseated
+from ...marl.acting.seating import Seating
 from ...marl.kernels.calling import computing
 from ...marl.rng import derive_seed
 from ..config.reading import merge
@@ -16,7 +17,7 @@ from ..config.schema import Config
 from ..config.validation import validate
 from ..storage.run_folder import RunFolder
 from .contestants import is_composed, whole_team
-from .matching import seats
+from .resizing import seating_of
 from .stored import StoredPolicies, read_policies, stored_policy
 from .summary import Summary, summarise
 from .trusted_code import policy_parts
@@ -69,24 +70,24 @@ def play_stored(
     episode_seed = derive_seed(seed, "covey eval")
     max_length = config.eval.max_length
     with computing(), open_envs(config, None, copies, seed, state=False) as envs:
-        places = seats(trained, envs.spec, config.env)
-        spec = with_seats_of(trained, envs.spec, places)
+        seating = seating_of(stored, envs.spec, config.env)
+        spec = with_seats_of(trained, envs.spec, seating)
         if is_composed(stored):
-            team = partial(Reseated, whole_team(stored, member, run), places)
+            team = partial(Reseated, whole_team(stored, member, run), seating)
             if video is not None:
                 record(config, None, team, video, episode_seed)
             deterministic = config.eval.deterministic
             return evaluate_contestant(envs, team, episodes, episode_seed, max_length, deterministic), spec
         policy = stored_policy(stored, member)
+        places = seating.seats.tolist()
         if video is not None:
             record(config, None, policy, video, episode_seed, places)
         rng = action_rng(policy, episode_seed, config.eval.deterministic)
         return evaluate(envs, policy, episodes, episode_seed, max_length, rng, places), spec
 
 
-def with_seats_of(trained: Spec, met: Spec, places: list[int]) -> Spec:
+def with_seats_of(trained: Spec, met: Spec, seating: Seating) -> Spec:
     """`met`, with the sides and the opponents that its agents had in training."""
-    agents = list(met.agents)
-    for agent, place in zip(trained.agents, places, strict=True):
-        agents[place] = replace(agents[place], side=agent.side, control=agent.control)
+    models = [trained.agents[seat % seating.size] for seat in seating.seat_of]
+    agents = [replace(a, side=b.side, control=b.control) for a, b in zip(met.agents, models, strict=True)]
     return replace(met, agents=tuple(agents))

@@ -16,12 +16,14 @@ from PIL import Image
 from ...envs.errors import InputError, RunError
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.players import Competitor, Contestant, Reseated, Trained
+from ...marl.acting.seating import Seating
 from ...marl.nn.policy import Policy
 from ...marl.rng import derive_seed
 from ..config.functions import Factory
 from ..config.resolving import open_envs
 from ..config.schema import Config
 from ..storage.files import PARTIAL
+from .resizing import seats_for
 
 log = logging.getLogger("covey")
 
@@ -45,14 +47,15 @@ def record(
     """A GIF or an MP4, by the name of `file`. It begins with the first episode that `evaluate` would play."""
     if file.suffix.lower() == ".mp4" and not _ffmpeg():
         raise InputError(f"{file}: an MP4 needs imageio-ffmpeg; run {_INSTALL}, or name a .gif")
-    if isinstance(policy, Policy):
-        player = partial(Trained, policy)
-        player = partial(Reseated, player, seats) if seats else player
-        player = player(1, derive_seed(seed, "actions"))
-    else:
-        player = policy(1, derive_seed(seed, "actions", 0))
     unfinished = file.with_name(file.name + PARTIAL)
     with _filmable(config, factory) as envs:
+        if isinstance(policy, Policy):
+            if config.eval.env_args:
+                seats = seats_for(policy.team, envs.spec, config.env)
+            seating = Seating(seats or range(policy.team.size), policy.team.size)
+            player = Reseated(partial(Trained, policy), seating, 1, derive_seed(seed, "actions"))
+        else:
+            player = policy(1, derive_seed(seed, "actions", 0))
         write = _write_gif if file.suffix.lower() == ".gif" else _write_mp4
         rate = TURNS_RATE if envs.spec.turns else BUILT_IN_RATE if envs.compiled else OTHER_RATE
         try:

@@ -26,6 +26,7 @@ from ...populations.scores import agents_of
 from ..config.functions import Factory
 from ..config.resolving import open_envs
 from ..config.schema import Config
+from ..policies.resizing import seats_for
 from ..policies.stored import StoredPolicies, stored_policies, stored_policy
 from ..policies.summary import Summary, summarise
 from .metrics import Row, info_columns, return_columns
@@ -74,6 +75,7 @@ class PolicyEvaluator:
         self.config = config
         self.steps = 0
         self.objective = objective_of(config, envs.spec)
+        self.seats: list[int] | None = None  # with `eval.env_args`, which may change the team's size
 
     def score(self, played: Evaluation, unknown: float = -math.inf) -> float:
         """`unknown` if no episode reports the objective."""
@@ -87,7 +89,11 @@ class PolicyEvaluator:
         rng = rng or action_rng(
             policy, derive_seed(self.config.seed, purpose), self.config.eval.deterministic
         )
-        return self._counted(partial(evaluate, self.envs, policy, rng=rng), purpose, episodes)
+        if self.config.eval.env_args and self.seats is None:
+            self.seats = seats_for(policy.team, self.envs.spec, self.config.env)
+        return self._counted(
+            partial(evaluate, self.envs, policy, rng=rng, seats=self.seats), purpose, episodes
+        )
 
     def _counted(
         self, play: Callable[[int, int, int], Evaluation], purpose: str, episodes: int | None

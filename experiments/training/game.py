@@ -130,9 +130,6 @@ class Game:
         ]
         return lineup(self.spec, (self.spec.played_by("learner"), partial(Trained, policy)), *apart)
 
-    def with_opponents(self, contestant: Contestant) -> Contestant:
-        return lineup(self.spec, (self.spec.learning, contestant), *self.fixed_parts)
-
     def team(self, member: int, step: int) -> StoredPolicies:
         """All that has been learned, with one member."""
         stored = self._learners(member, step)

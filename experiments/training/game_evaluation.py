@@ -10,13 +10,15 @@ import numpy as np
 from ...envs.vector.vec_env import VecEnv
 from ...marl.acting.evaluation import Evaluation, evaluate_contestant
 from ...marl.acting.matches import Match, play_match
-from ...marl.acting.players import AtRandom, Contestant, lineup
+from ...marl.acting.players import AtRandom, Contestant, Reseated, lineup
+from ...marl.acting.seating import Seating
 from ...marl.nn.policy import Policy
 from ...marl.rng import Rng
 from ...populations.controller import Controller, Trial
 from ...populations.ratings import ratings
 from ..config.schema import Config
 from ..policies.contestants import learned
+from ..policies.resizing import seats_for
 from ..policies.stored import StoredPolicies
 from .evaluation import Evaluator, FinalScore, Standings
 from .game import Game
@@ -34,15 +36,33 @@ class GameEvaluator(Evaluator):
         self.ladder = Ladder()
         self.at_random = partial(AtRandom, envs.spec)
         self.verdict = True  # whether the latest policy is the ladder's best
+        self.seating = None
+        if config.eval.env_args:  # which may change the team's size
+            team = game.population.cohorts[0].team
+            self.seating = Seating(seats_for(team, envs.spec, config.env), team.size)
+
+    def _seated(self, team: Contestant) -> Contestant:
+        return partial(Reseated, team, self.seating) if self.seating else team
+
+    def _member(self, policy: Policy) -> Contestant:
+        return self._seated(self.game.contestant(policy))
+
+    def _learned(self, stored: StoredPolicies) -> Contestant:
+        return self._seated(learned(stored, None, self.game.device))
+
+    def _with_opponents(self, team: Contestant) -> Contestant:
+        spec = self.envs.spec
+        opponents = self._seated(lineup(self.game.spec, *self.game.fixed_parts))
+        return lineup(spec, (spec.learning, team), (spec.played_by("opponent"), opponents))
 
     def play(
         self, policy: Policy, purpose: str, episodes: int | None = None, rng: Rng | None = None
     ) -> Evaluation:
-        return self._play(self.game.contestant(policy), purpose, episodes, self.config.eval.deterministic)
+        return self._play(self._member(policy), purpose, episodes, self.config.eval.deterministic)
 
     def _play(self, team: Contestant, purpose: str, episodes: int | None, deterministic: bool) -> Evaluation:
         play = partial(
-            evaluate_contestant, self.envs, self.game.with_opponents(team), deterministic=deterministic
+            evaluate_contestant, self.envs, self._with_opponents(team), deterministic=deterministic
         )
         return self._counted(play, purpose, episodes)
 
@@ -60,7 +80,7 @@ class GameEvaluator(Evaluator):
         """Where members are rated, every two of them meet."""
         if not self.rated:
             return super().scores(members, trial)
-        teams = [self.game.contestant(self.population.policy(member)) for member in members]
+        teams = [self._member(self.population.policy(member)) for member in members]
         wins = np.zeros((len(teams), len(teams)))
         for i, j in combinations(range(len(teams)), 2):
             won = self._match(teams[i], teams[j], *trial).wins
@@ -82,10 +102,10 @@ class GameEvaluator(Evaluator):
         if not (self.contest and standings.finite):
             return super()._record(standings, controller, stored)
         team = self.game.team(standings.leader, controller.step)
-        own = learned(team, None, self.game.device)
+        own = self._learned(team)
 
         def meet(past: StoredPolicies | None) -> Match:
-            rival = self.at_random if past is None else learned(past, None, self.game.device)
+            rival = self.at_random if past is None else self._learned(past)
             return self._match(own, rival, f"matches at {controller.step}")
 
         verdict = self.ladder.challenge(team, meet)
@@ -105,10 +125,10 @@ class GameEvaluator(Evaluator):
         return self.game.stored(leader, step)
 
     def filmed(self, member: int) -> Contestant:
-        return self.game.with_opponents(self.game.contestant(self.population.policy(member)))
+        return self._with_opponents(self._member(self.population.policy(member)))
 
     def _play_final(self, best: StoredPolicies) -> Evaluation:
-        return self._final(learned(best, None, self.game.device))
+        return self._final(self._learned(best))
 
     def _final(self, team: Contestant) -> Evaluation:
         return self._play(team, "final", self.config.eval.final_episodes, self.config.eval.deterministic)
@@ -117,7 +137,7 @@ class GameEvaluator(Evaluator):
         score = super().final_score()
         if self.contest and self.best:
             spec = self.envs.spec
-            team = learned(self.best, None, self.game.device)
+            team = self._learned(self.best)
             score["vs_random"] = {
                 name: float(
                     self._final(lineup(spec, (spec.learning, self.at_random), (side, team)))

@@ -13,7 +13,7 @@ from ...marl.acting.scripts import check_readable
 from ...marl.user_parts import is_own
 from ..config.games import RANDOM
 from ..config.schema import Config
-from ..policies.matching import seats
+from ..policies.resizing import seating_of
 from ..policies.stored import StoredOpponent, read_policies
 from ..policies.trusted_code import POLICY_KEYS
 from ..storage.run_folder import RunFolder
@@ -58,10 +58,10 @@ def _add_run(opponent: StoredOpponent, config: Config, spec: Spec) -> None:
     stored = read_policies(run, "best")
     trained = Spec.from_json(stored["spec"])
     try:
-        places = seats(trained, spec, config.env)
+        seating = seating_of(stored, spec, config.env)
     except InputError as error:
         raise InputError(f"{run} does not fit: {str(error).removeprefix('env: ')}") from None
-    if unknown := set(opponent["agents"]) - {places[agent] for agent in trained.learning}:
+    if unknown := set(opponent["agents"]) - set(seating.players_of(trained.learning)):
         raise InputError(
             f"{run} has not learned to play {spec.agents[min(unknown)].name}, which was its opponent; "
             "give a run that has"
@@ -73,4 +73,4 @@ def _add_run(opponent: StoredOpponent, config: Config, spec: Spec) -> None:
     with RunFolder.open(run) as folder:
         opponent["deterministic"] = folder.config["eval"].get("deterministic", True)
     opponent["policies"] = {**stored, "members": [leader], "leader": 0}
-    opponent["seats"] = places
+    opponent["seats"] = seating.seats.tolist()

@@ -20,7 +20,7 @@ from ..config.schema import Config
 from ..storage.files import strict_json
 from ..storage.sources import is_code_name, named_code
 from .callbacks import Callbacks
-from .evaluation import Evaluator
+from .evaluation import Evaluator, objective_of
 from .game import Game
 from .game_evaluation import GameEvaluator
 from .learners import loop_of, population_of, sampler_of
@@ -62,7 +62,7 @@ class RunState:
             seed,
             lambda members: run.evaluator.scores(members, run.controller.trial(config.eval.episodes)),
             OwnParts(*own_functions(config.population)),
-            self.evaluator.objective,
+            objective_of(config, spec),  # the evaluator's team may have another size
             lambda: not sampler.pending,
         )
         self.game.healthy = self.controller.healthy

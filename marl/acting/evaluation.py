@@ -12,6 +12,7 @@ from ...envs.vector.vec_env import VecEnv
 from ..nn.policy import Player, Policy
 from ..rng import Rng, derive_seed
 from .players import Contestant
+from .seating import Seating
 
 # From obs, mask and alive to actions.
 Act = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -25,19 +26,27 @@ class Evaluation(NamedTuple):
 
 
 class SeatedPlayer(Player):
-    """Plays where the policy's agent i is the environment's agent `seats[i]`. None keeps the order."""
+    """`seats` are those of a `Seating`. None keeps the policy's own order."""
 
     def __init__(
         self, policy: Policy, copies: int, rng: Rng | None = None, seats: Sequence[int] | None = None
     ) -> None:
-        super().__init__(policy, copies, rng)
         self.seats = seats
+        self.seating = Seating(seats or range(policy.team.size), policy.team.size)
+        super().__init__(policy, copies * self.seating.turns, rng)
+
+    def forget(self, copies: np.ndarray | slice = slice(None)) -> None:
+        turns = self.seating.turns
+        self.memory.reshape(len(self.memory) // turns, turns, *self.memory.shape[1:])[copies] = 0
+
+    def memory_by_agent(self) -> list[np.ndarray]:
+        """Views of the first copy's, in the environment's order."""
+        return [self.memory[divmod(seat, self.seating.size)] for seat in self.seating.seat_of]
 
     def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray) -> np.ndarray:
         if self.seats is None:
             return super().act(obs, mask, alive)
-        actions = super().act(*(x.take(self.seats, 1) for x in (obs, mask, alive)))
-        return actions.take(np.argsort(self.seats), 1)
+        return self.seating.unseated(super().act(*self.seating.seated(obs, mask, alive)))
 
 
 def action_rng(policy: Policy, seed: int, deterministic: bool) -> Rng | None:

@@ -9,6 +9,7 @@ import numpy as np
 from ...envs.spaces.spec import Spec
 from ..nn.policy import Player, Policy
 from ..rng import Rng, derive_seed
+from .seating import Seating
 
 
 class Competitor:
@@ -74,18 +75,18 @@ class AtRandom(Competitor):
 
 
 class Reseated(Competitor):
-    """Plays where its own agent i is the environment's agent `seats[i]`."""
+    """Plays in an environment whose agents are not those that it knows."""
 
-    def __init__(self, contestant: Contestant, seats: Sequence[int], copies: int, seed: int) -> None:
-        self.inner = contestant(copies, seed)
-        self.seats = seats
+    def __init__(self, contestant: Contestant, seating: Seating, copies: int, seed: int) -> None:
+        self.inner = contestant(copies * seating.turns, seed)
+        self.seating = seating
 
     def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
-        obs, mask, alive = (x.take(self.seats, 1) for x in (obs, mask, alive))
-        return self.inner.act(obs, mask, alive, deterministic).take(np.argsort(self.seats), 1)
+        obs, mask, alive = self.seating.seated(obs, mask, alive)
+        return self.seating.unseated(self.inner.act(obs, mask, alive, deterministic))
 
     def forget(self, ended: np.ndarray) -> None:
-        self.inner.forget(ended)
+        self.inner.forget(ended.repeat(self.seating.turns))
 
     def state_dict(self) -> dict[str, Any]:
         return self.inner.state_dict()

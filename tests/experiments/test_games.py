@@ -248,6 +248,23 @@ def test_a_run_cannot_play_the_side_that_was_its_opponent(hunters, tmp_path):
         run(PENNIES, tmp_path / "run", opponents={"prey": hunters[0].dir})
 
 
+def test_a_game_without_agent_ids_is_played_with_another_number_of_hunters(tmp_path, capsys):
+    three = {"env_args": {"hunters": 3}}
+    script = {"prey": f"{GAMES}:next_to_cue"}
+    settings = changed(PENNIES, **LEARNING, **{"learner.agent_ids": False})
+    result = run(settings, tmp_path / "one", opponents=script, eval=three)
+    assert result.side_returns == {"hunter": 5, "prey": -5}
+    assert "eval/agent/hunter_2" in metrics(result.dir)[-1]
+    assert load(result.dir).act({"hunter_0": 0, "hunter_7": 1}) == {"hunter_0": 1, "hunter_7": 2}
+    assert main(["eval", str(result.dir), "env_args.hunters=2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["side_returns"] == {"hunter": 5, "prey": -5}
+    prey = run(settings, tmp_path / "three", **three, opponents={"hunter": result.dir})
+    assert prey.side_returns == {"hunter": 0, "prey": 0}
+    assert run(
+        PENNIES, tmp_path / "league", league=LEAGUE, eval=three, **{"learner.agent_ids": False}
+    ).vs_random
+
+
 def crossplay(capsys, *words):
     assert main(["crossplay", *map(str, words), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
