@@ -207,7 +207,8 @@ def test_a_config_cannot_be_edited_and_a_changed_copy_is_checked():
 
 def test_each_block_of_defaults_names_known_conditions_and_keys():
     keys = {key for algo in ALGORITHMS for key, _ in leaves(make_config(None, {"env": "any", "algo": algo}))}
-    config = make_config(None, {"env": "rover_tower"})
+    config = make_config(None, {"env": "rover_tower", "league": True})
+    keys |= {key for key, _ in leaves(config)}
     with open_envs(config, None, 1, 0) as envs:
         known = keys | set(defaults._traits(config, envs.spec, True, "none"))
     for name, block in defaults._table().items():

@@ -109,8 +109,8 @@ def test_a_signal_from_outside_loses_nothing_and_leaves_no_process(
 def test_a_signal_abandons_a_long_duty_which_resume_does_again(unbroken, out, monkeypatch, module, duty):
     real, calls = getattr(module, duty), []
 
-    def endless(*arguments):
-        calls.append(result := real(*arguments))
+    def endless(*arguments, **named):
+        calls.append(result := real(*arguments, **named))
         if len(calls) == 2:
             signal.raise_signal(signal.SIGTERM)
             time.sleep(30)
