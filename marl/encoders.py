@@ -13,6 +13,7 @@ ENCODERS = {
     "nature": ((8, 4, 32), (4, 2, 64), (3, 1, 64)),  # Mnih et al. (2015)
     "small": ((8, 4, 16), (4, 2, 32)),  # Mnih et al. (2013)
     "grid": ((3, 1, 16),),  # Young and Tian (2019), for MinAtar
+    "board": ((4, 1, 48),),  # wide enough for a line of four
 }
 # The default is the first whose number the image's shorter side reaches.
 DEFAULT_FROM = {"nature": 64, "small": 28, "grid": 5}

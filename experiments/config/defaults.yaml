@@ -82,7 +82,7 @@ not learner.encoder=none:
   learner: {depth: 1, observation_scaling: channels}
 not learner.encoder=none, counts:
   learner: {observation_scaling: none}
-learner.encoder=grid:
+learner.encoder=grid or learner.encoder=board:
   learner: {hidden: 128}
 learner.encoder=small:
   learner: {hidden: 256}

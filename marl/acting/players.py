@@ -1,5 +1,6 @@
 """Whoever can play a game: a trained policy, chance, a script, and teams and mixtures of these."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...envs.spaces.spec import Spec
-from ..nn.policy import Player, Policy
+from ..nn.policy import Policy
 from ..rng import Rng, derive_seed
 from .seating import Seating
+
+# The widest SIMD vector. It is the same on every machine, since it decides how many numbers are drawn.
+COPIES_AT_A_TIME = 16
 
 
 class Competitor:
@@ -37,23 +41,33 @@ class Trained(Competitor):
     """`deterministic`, if given, holds whatever a call asks for."""
 
     def __init__(self, policy: Policy, copies: int, seed: int, deterministic: bool | None = None) -> None:
-        self.player = Player(policy, copies)
+        self.policy = policy
+        self.memory = np.zeros((copies, policy.team.size, policy.memory_size), np.float32)
         self.rng = Rng(seed, policy.scaling.mean.device)
         self.deterministic = deterministic
 
     def act(self, obs: np.ndarray, mask: np.ndarray, alive: np.ndarray, deterministic: bool) -> np.ndarray:
+        """It computes only the copies in which it has a move, and enough others to fill a vector."""
         deterministic = deterministic if self.deterministic is None else self.deterministic
-        self.player.rng = None if deterministic else self.rng
-        return self.player.act(obs, mask, alive)
+        idle = ~alive.any(1)
+        count = COPIES_AT_A_TIME * max(1, math.ceil(np.count_nonzero(~idle) / COPIES_AT_A_TIME))
+        copies = np.sort(idle.argsort(stable=True)[:count])
+        memory = self.memory[copies]
+        chosen = self.policy.act(obs[copies], mask[copies], None if deterministic else self.rng, memory)[0]
+        self.memory[copies] = memory
+        self.memory[~alive] = 0
+        actions = np.zeros((len(obs), *chosen.shape[1:]), np.float32)
+        actions[copies] = chosen
+        return actions
 
     def forget(self, ended: np.ndarray) -> None:
-        self.player.forget(ended)
+        self.memory[ended] = 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"memory": self.player.memory.copy(), "noise": self.rng.state_dict()}
+        return {"memory": self.memory.copy(), "noise": self.rng.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.player.memory[:] = state["memory"]
+        self.memory[:] = state["memory"]
         self.rng.load_state_dict(state["noise"])
 
 

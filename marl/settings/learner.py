@@ -58,7 +58,7 @@ class LearnerSettings(Section):
     activation: Annotated[Literal["relu", "leaky_relu"], Mark.SHAPE, Mark.STRUCTURE] = "relu"
     share_weights: Annotated[bool, Mark.STRUCTURE] = False
     agent_ids: Annotated[bool, Mark.STRUCTURE] = True
-    encoder: Annotated[Literal["none", "grid", "small", "nature"] | str, Mark.STRUCTURE] = "none"
+    encoder: Annotated[Literal["none", "grid", "board", "small", "nature"] | str, Mark.STRUCTURE] = "none"
     network: Annotated[str | None, Mark.STRUCTURE] = None
     extra_loss: Annotated[str | None, Mark.COMMON] = None
     lstm: Annotated[bool, Mark.STRUCTURE] = False

@@ -2,15 +2,18 @@
 env: covey/connect_four-v3
 sides: [player_0, player_1]
 algo: ppo
-steps: 5_000_000
+steps: 9_000_000
 num_envs: 128
-league: true
+league: {present: 0.9}
 learner:
+  encoder: board
+  hidden: 96
   rollout: 64
   epochs: 2
   batch_size: 512
-  lr: 1e-3
-  entropy_weight: 0.03
-eval: {every: 250_000}
+  gamma: 0.85  # a threat is answered within a few moves
+  gae_lambda: 0.6
+  entropy_weight: 0.3  # with the usual 0.01 it learns a few openings, and is lost outside them
+eval: {every: 500_000}
 log: {every: 50_000}
 checkpoint: {every: 1_000_000}
