@@ -1,5 +1,8 @@
 """Finds from random play whether agents' rewards oppose each other, and who then is on whose side."""
 
+import logging
+import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +10,7 @@ import numpy as np
 from ..errors import RunError
 from ..spaces.spec import Spec
 from ..vector.vec_env import VecEnv
+from .trial import global_generators_kept
 
 # Play stops after the first number of steps, or after any multiple of the second at which all is clear.
 MOST_STEPS = 1000
@@ -16,6 +20,7 @@ RELATED = 0.25
 CLEARLY_RELATED = 0.8
 # One reward that happens to follow another's by a step looks like opposition, but hardly this often.
 LEAST_EVIDENCE = 4
+QUIET_SECONDS = 10
 
 
 def parties(spec: Spec) -> dict[str, tuple[int, ...]]:
@@ -25,6 +30,7 @@ def parties(spec: Spec) -> dict[str, tuple[int, ...]]:
     return spec.roles
 
 
+@global_generators_kept()
 def find_sides(envs: VecEnv) -> list[list[str]]:
     """Each side as the names of its parties; empty if none oppose. `envs` needs a reset afterwards.
 
@@ -36,11 +42,18 @@ def find_sides(envs: VecEnv) -> list[list[str]]:
     rng = np.random.default_rng(0)
     rewards = []
     cosine = np.eye(len(named))
+    speak_at = time.monotonic() + QUIET_SECONDS
     try:
         step = envs.reset(seed=0)
         for count in range(1, MOST_STEPS + 1):
             step = envs.step(envs.spec.random_actions(step.mask, rng))
             rewards.append(step.true_reward[0].copy())
+            if time.monotonic() > speak_at:
+                speak_at = math.inf
+                logging.getLogger("covey").warning(
+                    f"playing up to {MOST_STEPS:,} random steps to see whether the agents compete; "
+                    "to skip this in a run, give sides=null or name the sides"
+                )
             if count % LOOK_EVERY == 0:
                 cosine = _cosines(np.array(rewards), list(named.values()), envs.spec.turns)
                 if (np.abs(cosine) > CLEARLY_RELATED).all():

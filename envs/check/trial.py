@@ -59,7 +59,7 @@ def _alone(group: ExternalGroup) -> tuple[int, tuple[str, ...]] | str:
 
 def _clash(group: ExternalGroup, alone: int) -> str | None:
     try:
-        with _global_generators_kept():
+        with global_generators_kept():
             other = group.another()
     except InputError as error:
         return f"a second copy in one process fails ({error.__cause__ or error})"
@@ -87,13 +87,13 @@ def _play_or_fail(group: ExternalGroup, other: ExternalGroup | None = None) -> i
 def _play(group: ExternalGroup, other: ExternalGroup | None = None) -> int:
     """A checksum of what `group` shows and pays, while `other` plays other episodes between its steps."""
     checksum = 0
-    with _global_generators_kept():
+    with global_generators_kept():
         others = _steps(other, seed=1) if other else iter(())
         for _ in _steps(group, seed=0):
             step = group.buffers.step
             checksum = zlib.crc32(step.true_reward.data, zlib.crc32(step.obs.data, checksum))
             # Drawing from a global generator spoils a run's repeatability, but not what it learns.
-            with _global_generators_kept():
+            with global_generators_kept():
                 next(others, None)
     return checksum
 
@@ -114,7 +114,7 @@ def _steps(group: ExternalGroup, seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def _global_generators_kept() -> Iterator[None]:
+def global_generators_kept() -> Iterator[None]:
     generators = [(np.random.set_state, np.random.get_state()), (random.setstate, random.getstate())]
     if torch := sys.modules.get("torch"):
         generators.append((torch.set_rng_state, torch.get_rng_state()))

@@ -243,9 +243,9 @@ def _score_line(score: Mapping[str, Any]) -> str:
     roles = ", ".join(f"{role} {value:{form}}" for role, value in score["role_returns"].items())
     line = f"return {mean:{form}}{interval} over {score['episodes']:,} fresh episodes"
     if sides := score["side_returns"]:
-        line = f"{_by_side(sides)} over {score['episodes']:,} fresh episodes"
+        line = f"{_by_side(sides, score['side_ci'])} over {score['episodes']:,} fresh episodes"
         if score.get("vs_random"):
-            line += f"; against random play, {_by_side(score['vs_random'])}"
+            line += f"; against random play, {_by_side(score['vs_random'], {})}"
     if score["cut_off"]:
         line += f", {score['cut_off']:,} of them cut off at eval.max_length"
     if len(score["role_returns"]) > 1 and not sides:
@@ -256,9 +256,14 @@ def _score_line(score: Mapping[str, Any]) -> str:
     return line
 
 
-def _by_side(returns: Mapping[str, float]) -> str:
+def _by_side(returns: Mapping[str, float], intervals: Mapping[str, list[float | None]]) -> str:
     form = return_format(returns.values())
-    return "returns of " + " and ".join(f"{side} {value:{form}}" for side, value in returns.items())
+    parts = []
+    for side, value in returns.items():
+        low, high = intervals.get(side, (None, None))
+        interval = "" if low is None else f" (95% interval {low:{form}} to {high:{form}})"
+        parts.append(f"{side} {value:{form}}{interval}")
+    return "returns of " + " and ".join(parts)
 
 
 def _only(settings: dict[str, Any], keys: Collection[str], command: str) -> None:

@@ -19,6 +19,7 @@ class Summary(TypedDict):
     episodes: int
     role_returns: dict[str, float]
     side_returns: dict[str, float]
+    side_ci: dict[str, list[float | None]]
     info: Info
     cut_off: int
 
@@ -37,6 +38,7 @@ def summarise(played: Evaluation, spec: Spec, rules: Mapping[str, Rule]) -> Summ
         "episodes": len(each),
         "role_returns": role_returns(played.returns.mean(0), spec),
         "side_returns": side_returns(played.returns.mean(0), spec),
+        "side_ci": {side: interval_of(played.returns[:, own].mean(1)) for side, own in spec.sides.items()},
         "info": info.read(),
         "cut_off": played.cut_off,
     }

@@ -77,16 +77,17 @@ class GameEvaluator(Evaluator):
         return play_match(play, self.envs.spec, list(self.sides.values()), first, second)
 
     def scores(self, members: Sequence[int], trial: Trial) -> np.ndarray:
-        """Where members are rated, every two of them meet."""
+        """Where members are rated, every two healthy ones meet, so that all ratings have one scale."""
         if not self.rated:
             return super().scores(members, trial)
-        teams = [self._member(self.population.policy(member)) for member in members]
+        rated = sorted({*members, *np.flatnonzero(self.game.healthy).tolist()})
+        teams = [self._member(self.population.policy(member)) for member in rated]
         wins = np.zeros((len(teams), len(teams)))
         for i, j in combinations(range(len(teams)), 2):
             won = self._match(teams[i], teams[j], *trial).wins
             wins[i, j] = won.sum()
             wins[j, i] = len(won) - won.sum()
-        return ratings(wins)
+        return ratings(wins)[[rated.index(member) for member in members]]
 
     def _ranking(
         self, policy_of: Callable[[int], Policy], rivals: Sequence[int]

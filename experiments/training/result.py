@@ -31,6 +31,7 @@ class Result:
         cut_off: How many of the episodes had not ended after `eval.max_length` steps. They count with what
             they had by then. None if the run was stored without it.
         side_returns: The mean return of each side's agents; empty unless agents compete.
+        side_ci: The ends of each one's 95% interval.
         vs_random: Where several sides learn, each one's mean return when the others play at random.
     """
 
@@ -52,6 +53,7 @@ class Result:
     info: dict[str, float] = field(default_factory=dict)
     cut_off: int | None = None
     side_returns: dict[str, float] = field(default_factory=dict)
+    side_ci: dict[str, list[float | None]] = field(default_factory=dict)
     vs_random: dict[str, float] = field(default_factory=dict)
 
 
