@@ -1,6 +1,7 @@
 """Prints the figures of docs/games.md: `python benchmarks/games.py [PART ...] [key=value ...]`."""
 
 import argparse
+import importlib
 import runpy
 import tempfile
 from collections import Counter
@@ -17,6 +18,7 @@ from covey.experiments.config.reading import merge, parse_overrides
 from covey.experiments.policies.crossplay import crossplay
 
 GAMES = 1000
+BATTLES = 20
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 TAG = {"env": "covey/simple_tag-v4", "algo": "mappo", "steps": 3_000_000, "num_envs": 128}
 HELD_OUT_SEEDS = (1000, 1001)
@@ -143,7 +145,34 @@ def tag(folder: Path, settings: Settings) -> str:
     return "; ".join(lines)
 
 
-PARTS = {part.__name__: part for part in (tictactoe, connect_four, poker, tag)}
+def survivors(run: Path) -> np.ndarray:
+    """Of the run's red army and of a random blue one, [battles, 2], in MAgent2's own loop."""
+    policy = load(run, "latest")
+    env = importlib.import_module("magent2.environments.battle_v4").parallel_env(max_cycles=1000)
+    rng = np.random.default_rng(0)
+    counts = []
+    for seed in range(BATTLES):
+        seen, _ = env.reset(seed=seed)
+        policy.reset()
+        while env.agents:
+            actions = {agent: rng.integers(env.action_space(agent).n) for agent in env.agents}
+            actions |= policy.act({agent: seen[agent] for agent in env.agents if agent.startswith("red")})
+            seen, *_ = env.step(actions)
+        counts.append([env.env.get_num(army) for army in env.handles])
+    return np.array(counts)
+
+
+def battle(folder: Path, settings: Settings) -> str:
+    """Needs `pip install magent2`."""
+    result = train("battle", **settings, out=folder, quiet=True)
+    red, blue = survivors(folder).T
+    return (
+        f"{result.cpu_seconds:.0f} CPU s; of {BATTLES} battles the last weights end {(red > blue).sum()} with "
+        f"more survivors, and {(blue == 0).sum()} with no enemy left; on average {red.mean():.1f} to {blue.mean():.1f}"
+    )
+
+
+PARTS = {part.__name__: part for part in (tictactoe, connect_four, poker, tag, battle)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

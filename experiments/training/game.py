@@ -42,6 +42,8 @@ class Game:
         self.league = config.league_settings and League(config.league_settings, sides, copies, self.seed)
         self.pool: list[StoredPolicies] = []
         self.past: list[Competitor] = []  # the same, as they play
+        # A mixture is unexploitable only in the form that the learner has been answering.
+        self.greedy_past = bool(self.league and self.league.settings.mixture and config.eval.deterministic)
         self.starting = np.ones(copies, bool)
         self.peer_rng = Rng(derive_seed(self.seed, "peers"), self.device)
         self.peer_memory = np.zeros((copies, spec.num_agents, population.memory_size), np.float32)
@@ -81,7 +83,7 @@ class Game:
         for slot in sorted(set(league.slot[rivals.any(1)].tolist())):
             seats = rivals & (league.slot == slot)[:, None]
             if slot != PRESENT:
-                theirs = self.past[slot].act(now.obs, now.mask, seats, deterministic=False)
+                theirs = self.past[slot].act(now.obs, now.mask, seats, self.greedy_past)
             elif actor:
                 theirs = actor.act(now.obs, now.mask, league.peer, self.peer_rng, self.peer_memory, rate)
                 seats &= self.own

@@ -207,6 +207,20 @@ def test_a_mixture_draws_one_policy_of_the_pool_for_each_episode(tmp_path):
     assert 1 < len(drawn) <= 8
 
 
+@pytest.mark.parametrize("mixture", [False, True])
+def test_past_policies_explore_unless_they_are_the_mixture_that_load_gives(mixture, tmp_path):
+    still = {"lr": 0.0, "epsilon": 1.0, "observation_scaling": "none"}
+    league = {"every": 40, "present": 0, "mixture": mixture}
+    policy = load(run(PENNIES, tmp_path / "run", steps=400, league=league, learner=still).dir)
+    tables = {"states": Rows(), "transitions": Rows()}
+    Checkpoints(tmp_path / "run").load("latest", tables)
+    rows = tables["transitions"].whole()
+    as_rival = (rows["flags"][:, 0] & 1) == 0
+    best = set(choices(policy, "hunter_0"))
+    assert len(best) < 3
+    assert set(rows["action"][as_rival, 0, 0]) == (best if mixture else {0, 1, 2})
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -2,7 +2,7 @@
 env: covey/connect_four-v3
 sides: [player_0, player_1]
 algo: ppo
-steps: 12_000_000
+steps: 10_500_000
 num_envs: 128
 league: {present: 0.9}
 learner:
