@@ -20,7 +20,7 @@ from covey.experiments.policies.crossplay import crossplay
 GAMES = 1000
 BATTLES = 20
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
-TAG = {"env": "covey/simple_tag-v4", "algo": "mappo", "steps": 3_000_000, "num_envs": 128}
+TAG = {"env": "covey/simple_tag-v4", "algo": "mappo", "steps": 1_500_000, "num_envs": 128}
 HELD_OUT_SEEDS = (1000, 1001)
 
 Settings = dict[str, Any]
@@ -112,7 +112,7 @@ def poker(folder: Path, settings: Settings) -> str:
         def on_evaluation(self, run: Any, row: Any) -> None:
             self.seen.append(round(exploitability(run.policy(), 1), 2))
 
-    base = example["SETTINGS"] | {"env": f"{file}:KuhnPoker", "steps": 600_000}
+    base = example["SETTINGS"] | {"env": f"{file}:KuhnPoker", "steps": example["STEPS"]}
     result = train(**merge(base | {"league": example["LEAGUE"]}, settings), out=folder / "league", quiet=True)
     watch = Watch()
     train(**merge(base, settings) | {"league": False}, out=folder / "plain", quiet=True, callbacks=[watch])
@@ -167,8 +167,9 @@ def battle(folder: Path, settings: Settings) -> str:
     result = train("battle", **settings, out=folder, quiet=True)
     red, blue = survivors(folder).T
     return (
-        f"{result.cpu_seconds:.0f} CPU s; of {BATTLES} battles the last weights end {(red > blue).sum()} with "
-        f"more survivors, and {(blue == 0).sum()} with no enemy left; on average {red.mean():.1f} to {blue.mean():.1f}"
+        f"{result.cpu_seconds:.0f} CPU s; of {BATTLES} battles the last weights end {(red > blue).sum()} "
+        f"with more survivors, and {(blue == 0).sum()} with no enemy left; "
+        f"on average {red.mean():.1f} survivors to {blue.mean():.1f}"
     )
 
 

@@ -98,18 +98,29 @@ def exploitability(policy, hands: int) -> float:
     return total / 2
 
 
+STEPS = 400_000
 # Fictitious play: learn a best response to all one's past selves, and play their mixture.
 LEAGUE = {"size": 200, "every": 2000, "draw": "uniform", "present": 0.0, "mixture": True}
 SETTINGS = {
     "algo": "dqn",
     "num_envs": 64,
-    "learner": {"hidden": 32, "depth": 1, "gamma": 1.0, "epsilon": 0.05},
-    "replay": {"capacity": 20_000},
+    # A best response needs good values of the moves that it does not make, and only against the present pool.
+    "learner": {
+        "hidden": 32,
+        "depth": 1,
+        "gamma": 1.0,
+        "epsilon": 0.5,
+        "lr": 3e-3,
+        "tau": 0.05,
+        "batch_size": 256,
+        "updates_per_step": 0.05,
+    },
+    "replay": {"capacity": 10_000},
     "eval": {"every": 100_000},
 }
 
 if __name__ == "__main__":
-    steps = int(sys.argv[1]) if len(sys.argv) > 1 else 600_000
+    steps = int(sys.argv[1]) if len(sys.argv) > 1 else STEPS
     for name, league in (("plain self-play", False), ("the league's mixture", LEAGUE)):
         result = train(env=KuhnPoker, steps=steps, league=league, **SETTINGS)
         loss = exploitability(load(result.dir, "latest"), min(5000, steps // 10))

@@ -5,5 +5,5 @@ env_args:
   attack_penalty: 0  # few attacks hit at first, so at the usual cost PPO learns never to attack
 algo: mappo
 opponents: {blue: random}
-steps: 24_000
-eval: {every: 8000, final_episodes: 8}
+steps: 16_000
+eval: {every: 4000, final_episodes: 8}
