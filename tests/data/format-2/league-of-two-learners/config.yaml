@@ -24,6 +24,7 @@ sides:
       layer_norm: true
       activation: relu
       share_weights: true
+      agent_ids: true
       encoder: none
       network: null
       extra_loss: null
@@ -107,6 +108,7 @@ learner:
   layer_norm: true
   activation: leaky_relu
   share_weights: false
+  agent_ids: true
   encoder: none
   network: null
   extra_loss: null
@@ -130,6 +132,8 @@ learner:
   policy_output_scale: 1.0
   critic: concat
   heads: 4
+  neighbours: null
+  position: []
   twin_critics: false
   critic_lr: null
   logit_penalty: 0.0
