@@ -165,6 +165,7 @@ class Population:
             rebuilt = type(cohort)(self.spec, [settings], self.rng).to(self.rng.device)
             rebuilt.load_state_dict(cohort.state_dict())
             rebuilt.restore_constants(0)
+            rebuilt.scale_rates(cohort.lr_scale)
             self.cohorts[self.cohort_of[member]] = rebuilt
             self._forget_recordings()
         self._refresh()
@@ -180,6 +181,10 @@ class Population:
         self.step = step
         if self.peers.teachers:
             self.peers.set_teachers_weight(1 if self.teachers.only else value_at(self.teachers.weight, step))
+
+    def scale_rates(self, scale: float) -> None:
+        for cohort in self.cohorts:
+            cohort.scale_rates(scale)
 
     def set_pull(self, weights: np.ndarray) -> None:
         """[policy or Q, i, j]: how strongly member i pulls member j."""

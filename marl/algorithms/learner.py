@@ -23,6 +23,8 @@ from .imitation import Outputs, Peers, q_error
 from .optimizer import Optimizer
 from .unrolling import learned_rows
 
+RATES = ("lr", "critic_lr")
+
 
 class Update(NamedTuple):
     metrics: Tensor  # [len(metric_names), P, A]
@@ -53,6 +55,7 @@ class Learner(nn.Module):
         self.members = list(members)
         self.rng = rng
         self.team = Team.of(spec, members[0])
+        self.lr_scale = 1.0
         for name in members[0].marked(Mark.TUNABLE):
             self.register_buffer(name, torch.zeros(len(members)), persistent=False)
         for member, settings in enumerate(members):
@@ -88,6 +91,13 @@ class Learner(nn.Module):
     def errors(self, batch: Batch) -> Tensor:
         """`Update.errors`, without an update."""
         raise NotImplementedError
+
+    def scale_rates(self, scale: float) -> None:
+        """Sets what multiplies the members' learning rates."""
+        self.lr_scale = scale
+        for name in RATES:
+            if (rates := self._buffers.get(name)) is not None:
+                rates.copy_(rates.new_tensor([self._in_effect(member, name) for member in self.members]))
 
     # What a population needs.
 
@@ -146,8 +156,13 @@ class Learner(nn.Module):
     def retune(self, member: int, settings: LearnerSettings) -> None:
         self.members[member] = settings
         for name in settings.marked(Mark.TUNABLE):
-            value = getattr(settings, name)
-            getattr(self, name)[member] = settings.lr if value is None else value
+            getattr(self, name)[member] = self._in_effect(settings, name)
+
+    def _in_effect(self, settings: LearnerSettings, name: str) -> float:
+        value = getattr(settings, name)
+        if name in RATES:
+            return self.lr_scale * (settings.lr if value is None else value)
+        return value
 
     def rows(self, member: int) -> dict[str, Tensor]:
         """Views of all the member's state: weights, targets, temperature, scaling and Adam's."""

@@ -65,6 +65,7 @@ class LearnerSettings(Section):
     sequence: Annotated[int, Mark.COMMON] = Field(default=16, ge=1, le=10_000)
 
     lr: Hyperparameter = Field(default=1e-3, ge=0)
+    lr_scale: Annotated[float | str, Mark.COMMON] = 1.0
     gamma: Hyperparameter = Field(default=0.99, ge=0, le=1)
     batch_size: Annotated[int, Mark.PACE] = Field(default=256, ge=1)
 
@@ -83,6 +84,12 @@ class LearnerSettings(Section):
         ours = f"{', '.join(choices)}, or " if choices else ""
         hint = did_you_mean(value, choices) or f"; give {ours}code of your own as file.py:name"
         raise ValueError(f"learner.{info.field_name}: {value!r} is not a choice{hint}")
+
+    @field_validator("lr_scale")
+    @classmethod
+    def _a_schedule(cls, value: float | str) -> float | str:
+        check_schedule("learner.lr_scale", value, lambda scale: scale >= 0, "of 0 or more")
+        return value
 
     @classmethod
     def member_keys(cls) -> list[str]:

@@ -1,0 +1,58 @@
+"""`learner.lr_scale` reaches every learning rate, and is a function of the step alone."""
+
+import pytest
+from tiny_runs import POPULATION, SOLO, assert_same, changed, contents, run
+
+from covey.envs.errors import InputError
+from covey.experiments import resume
+
+DECAY = {"lr_scale": "linear:200,1,0.1"}
+RANGE = {"log": [1e-4, 1e-2]}
+SEARCH = {"size": 3, "search": {"lr": RANGE, "weight_decay": RANGE}, "transfer": {"every": 40}}
+ON_POLICY = SOLO | {"algo": "ppo", "learner": {"hidden": 8, "rollout": 10, "batch_size": 10}, "replay": {}}
+
+
+def tensors(result):
+    return {key: x for key, x in contents(result.dir).items() if "latest" in key and "tensors" in key}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [SOLO, changed(SOLO, algo="td3"), ON_POLICY, changed(SOLO, algo="dqn", env="CartPole-v1")],
+    ids=lambda settings: settings["algo"],
+)
+def test_a_constant_scale_is_another_learning_rate(settings, tmp_path):
+    rates = ["lr"] if settings["algo"] == "dqn" else ["lr", "critic_lr"]
+    scaled = run(settings, tmp_path / "scaled", learner=dict.fromkeys(rates, 2**-8) | {"lr_scale": 0.25})
+    plain = run(settings, tmp_path / "plain", learner=dict.fromkeys(rates, 2**-10))
+    assert tensors(scaled) and tensors(scaled) == tensors(plain)
+
+
+def test_the_rates_follow_the_schedule_through_changes_of_settings(tmp_path):
+    seen = []
+
+    class Watch:
+        def on_log(self, run, row):
+            population = run._controller.population
+            for member in range(3):
+                cohort, place = population.place(member)
+                given = population.settings(member).lr * max(0.1, 1 - 0.9 * row["step"] / 200)
+                seen.append(given)
+                assert [cohort.lr[place], cohort.critic_lr[place]] == pytest.approx([given] * 2)
+
+    run(SOLO, tmp_path / "run", learner=DECAY, population=SEARCH, callbacks=[Watch()])
+    assert len(set(seen)) > 20
+
+
+@pytest.mark.parametrize("settings", [POPULATION, changed(SOLO, population=SEARCH)])
+def test_it_resumes_exactly(settings, tmp_path):
+    run(settings, tmp_path / "parts", learner=DECAY, steps=80)
+    for steps in (134, 240):
+        resume(tmp_path / "parts", steps=steps, quiet=True)
+    assert_same(tmp_path / "parts", run(settings, tmp_path / "whole", learner=DECAY).dir)
+
+
+@pytest.mark.parametrize("scale", [-1, "linear:100,1,-1", "cosine", float("nan")])
+def test_a_bad_scale_is_refused(scale, tmp_path):
+    with pytest.raises(InputError, match=r"learner\.lr_scale"):
+        run(SOLO, tmp_path / "run", learner={"lr_scale": scale})
