@@ -98,9 +98,9 @@ def exploitability(policy, hands: int) -> float:
     return total / 2
 
 
-STEPS = 400_000
+STEPS = 1_000_000  # many times the replay, as a response lags behind the pool by about its length
 # Fictitious play: learn a best response to all one's past selves, and play their mixture.
-LEAGUE = {"size": 200, "every": 2000, "draw": "uniform", "present": 0.0, "mixture": True}
+LEAGUE = {"size": 400, "every": 2500, "draw": "uniform", "present": 0.0, "mixture": True}
 SETTINGS = {
     "algo": "dqn",
     "num_envs": 64,
@@ -116,7 +116,7 @@ SETTINGS = {
         "updates_per_step": 0.05,
     },
     "replay": {"capacity": 10_000},
-    "eval": {"every": 100_000},
+    "eval": {"every": 200_000},
 }
 
 if __name__ == "__main__":
