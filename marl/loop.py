@@ -12,7 +12,7 @@ from .nn.team import Team
 from .replay.sampler import Sampler
 from .reward_scaling import REWARD_SCALINGS
 from .rnd import RND
-from .schedules import value_at
+from .schedules import Scales
 from .statistics import Moments
 
 # The scaling is refreshed once the run has grown by this many steps and by this share.
@@ -32,8 +32,8 @@ class Trainable(Actor, Protocol):
 
     def rescale(self, mean: np.ndarray, scale: np.ndarray) -> None: ...
 
-    def scale_rates(self, scale: float) -> None:
-        """Sets what multiplies the learning rates, which is 1 at first."""
+    def follow(self, scales: Scales) -> None:
+        """Called whenever they change, from the 1 that they are at first."""
 
 
 class TrainingLoop:
@@ -53,7 +53,7 @@ class TrainingLoop:
         self.start = sampler.plan.start
         self.steps = self.updates = self.rescaled_at = 0
         self.pretrained = False
-        self.lr_scale = 1.0
+        self.scales = Scales()
         spec = learner.spec
         groups = Team(spec, self.settings.share_weights).groups
         self.observations = Moments(groups, spec.obs_size)
@@ -71,7 +71,7 @@ class TrainingLoop:
         chunk = self.collector.collect(actor, self.settings.exploration_at(self.steps))
         sampler.add(chunk)
         self.steps += len(chunk.member)
-        self._follow_schedule()
+        self._follow_schedules()
         self.rewards.watch(chunk)
         if not sampler.on_policy:
             self._rescale_if_due(chunk)
@@ -85,10 +85,10 @@ class TrainingLoop:
             self._rescale_if_due(chunk)
         return chunk
 
-    def _follow_schedule(self) -> None:
-        if (scale := value_at(self.settings.lr_scale, self.steps)) != self.lr_scale:
-            self.lr_scale = scale
-            self.learner.scale_rates(scale)
+    def _follow_schedules(self) -> None:
+        if (scales := self.settings.scales_at(self.steps)) != self.scales:
+            self.scales = scales
+            self.learner.follow(scales)
 
     def _rescale_if_due(self, chunk: Chunk) -> None:
         wait = max(RESCALE_STEPS, RESCALE_GROWTH * self.rescaled_at) if self.rescaled_at else 0
@@ -125,7 +125,7 @@ class TrainingLoop:
         """False if the environment could not be replayed."""
         for name in self._COUNTS:
             setattr(self, name, state[name])
-        self._follow_schedule()
+        self._follow_schedules()
         self.sampler.load_state_dict(state["buffer"])
         self.observations.load_state_dict(state["observations"])
         self.rewards.load_state_dict(state["rewards"])

@@ -3,6 +3,18 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
+
+
+class Scales(NamedTuple):
+    """What the schedules `learner.lr_scale` and `learner.horizon_scale` are at some step."""
+
+    lr: float = 1.0
+    horizon: float = 1.0
+
+    def gamma(self, given: float) -> float:
+        """The discount whose horizon, 1 / (1 - gamma), is the scaled one. At a scale of 1 it is `given`."""
+        return max(0.0, given + (1 - given) * (1 - 1 / self.horizon))
 
 
 @cache

@@ -23,7 +23,7 @@ from ..marl.recording.tape import Tapes
 from ..marl.replay.batch import Batch
 from ..marl.replay.member_memories import remembered
 from ..marl.rng import Rng, derive_seed
-from ..marl.schedules import value_at
+from ..marl.schedules import Scales, value_at
 from ..marl.settings import LearnerSettings, Mark, restored
 from ..marl.stacking.stack import is_user_buffer
 from .members import EXPLORATION, N_STEP, Variety
@@ -165,7 +165,7 @@ class Population:
             rebuilt = type(cohort)(self.spec, [settings], self.rng).to(self.rng.device)
             rebuilt.load_state_dict(cohort.state_dict())
             rebuilt.restore_constants(0)
-            rebuilt.scale_rates(cohort.lr_scale)
+            rebuilt.follow(cohort.scales)
             self.cohorts[self.cohort_of[member]] = rebuilt
             self._forget_recordings()
         self._refresh()
@@ -182,9 +182,10 @@ class Population:
         if self.peers.teachers:
             self.peers.set_teachers_weight(1 if self.teachers.only else value_at(self.teachers.weight, step))
 
-    def scale_rates(self, scale: float) -> None:
-        for cohort in self.cohorts:
-            cohort.scale_rates(scale)
+    def follow(self, scales: Scales) -> None:
+        for cohort, span in zip(self.cohorts, self.spans, strict=True):
+            cohort.follow(scales)
+            self.gamma[span] = cohort.gamma
 
     def set_pull(self, weights: np.ndarray) -> None:
         """[policy or Q, i, j]: how strongly member i pulls member j."""

@@ -23,7 +23,7 @@ _KEPT = (
     "teachers.replay",
 )
 # Members have these in common, but no stored state depends on them.
-_FREE = ("update_every", "lr_scale", "bonus_lr", "quantiles")
+_FREE = ("update_every", "lr_scale", "horizon_scale", "bonus_lr", "quantiles")
 
 
 def check_fork(parent: Config, config: Config) -> None:

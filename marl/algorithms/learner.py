@@ -17,13 +17,12 @@ from ..replay.priorities import PrioritisedSampler
 from ..replay.sampler import Sampler
 from ..replay.sequences import SequenceSampler
 from ..rng import Rng
+from ..schedules import Scales
 from ..settings import LearnerSettings, Mark, ReplaySettings
 from .extra_loss import ExtraLoss
 from .imitation import Outputs, Peers, q_error
 from .optimizer import Optimizer
 from .unrolling import learned_rows
-
-RATES = ("lr", "critic_lr")
 
 
 class Update(NamedTuple):
@@ -55,7 +54,7 @@ class Learner(nn.Module):
         self.members = list(members)
         self.rng = rng
         self.team = Team.of(spec, members[0])
-        self.lr_scale = 1.0
+        self.scales = Scales()
         for name in members[0].marked(Mark.TUNABLE):
             self.register_buffer(name, torch.zeros(len(members)), persistent=False)
         for member, settings in enumerate(members):
@@ -92,12 +91,12 @@ class Learner(nn.Module):
         """`Update.errors`, without an update."""
         raise NotImplementedError
 
-    def scale_rates(self, scale: float) -> None:
-        """Sets what multiplies the members' learning rates."""
-        self.lr_scale = scale
-        for name in RATES:
-            if (rates := self._buffers.get(name)) is not None:
-                rates.copy_(rates.new_tensor([self._in_effect(member, name) for member in self.members]))
+    def follow(self, scales: Scales) -> None:
+        """The buffers hold the members' settings as the schedules have scaled them."""
+        self.scales = scales
+        for name in ("lr", "critic_lr", "gamma"):
+            if (values := self._buffers.get(name)) is not None:
+                values.copy_(values.new_tensor([self._in_effect(member, name) for member in self.members]))
 
     # What a population needs.
 
@@ -160,9 +159,9 @@ class Learner(nn.Module):
 
     def _in_effect(self, settings: LearnerSettings, name: str) -> float:
         value = getattr(settings, name)
-        if name in RATES:
-            return self.lr_scale * (settings.lr if value is None else value)
-        return value
+        if name in ("lr", "critic_lr"):
+            return self.scales.lr * (settings.lr if value is None else value)
+        return self.scales.gamma(value) if name == "gamma" else value
 
     def rows(self, member: int) -> dict[str, Tensor]:
         """Views of all the member's state: weights, targets, temperature, scaling and Adam's."""
@@ -203,6 +202,7 @@ class Learner(nn.Module):
     def subset(self, members: Sequence[int], rng: Rng) -> Self:
         """A copy of some members as a learner of their own."""
         subset = type(self)(self.spec, [self.members[member] for member in members], rng).to(rng.device)
+        subset.follow(self.scales)
         subset.load_state_dict({name: tensor[list(members)] for name, tensor in self.state_dict().items()})
         return subset
 

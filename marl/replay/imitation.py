@@ -20,4 +20,5 @@ class ImitationSampler(Sampler):
             rate /= settings.batch_size
         replays = self.others or [self.replay]
         for update in range(updates, self.due(steps, rate)):
-            yield replays[update % len(replays)].sample(self.learner.gamma, settings.batch_size, self.rng)
+            replay = replays[update % len(replays)]
+            yield replay.sample(self.learner.gamma, settings.batch_size, self.rng, self.plan.recency)

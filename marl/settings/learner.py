@@ -6,7 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ...envs.errors import did_you_mean
 from ...envs.spaces.spec import Spec
-from ..schedules import check_schedule
+from ..schedules import Scales, check_schedule, value_at
 from ..user_parts import is_own
 from .section import Mark, Section
 
@@ -30,6 +30,7 @@ class ReplaySettings(Section):
     capacity: int = Field(default=1_000_000, ge=1)
     start: int = Field(default=1000, ge=0)
     n_step: int = Field(default=1, ge=1, le=1000)
+    recency: float = Field(default=1.0, ge=1, le=100)
     prioritized: bool = False
     alpha: float = Field(default=0.6, ge=0, le=1)
     beta: float | str = "linear:100000,0.4,1"
@@ -67,6 +68,7 @@ class LearnerSettings(Section):
     lr: Hyperparameter = Field(default=1e-3, ge=0)
     lr_scale: Annotated[float | str, Mark.COMMON] = 1.0
     gamma: Hyperparameter = Field(default=0.99, ge=0, le=1)
+    horizon_scale: Annotated[float | str, Mark.COMMON] = 1.0
     batch_size: Annotated[int, Mark.PACE] = Field(default=256, ge=1)
 
     observation_scaling: Annotated[Literal["running", "channels", "none"], Mark.STRUCTURE] = "running"
@@ -85,11 +87,11 @@ class LearnerSettings(Section):
         hint = did_you_mean(value, choices) or f"; give {ours}code of your own as file.py:name"
         raise ValueError(f"learner.{info.field_name}: {value!r} is not a choice{hint}")
 
-    @field_validator("lr_scale")
-    @classmethod
-    def _a_schedule(cls, value: float | str) -> float | str:
-        check_schedule("learner.lr_scale", value, lambda scale: scale >= 0, "of 0 or more")
-        return value
+    @model_validator(mode="after")
+    def _check_scales(self) -> Self:
+        check_schedule("learner.lr_scale", self.lr_scale, lambda scale: scale >= 0, "of 0 or more")
+        check_schedule("learner.horizon_scale", self.horizon_scale, lambda scale: scale > 0, "above 0")
+        return self
 
     @classmethod
     def member_keys(cls) -> list[str]:
@@ -168,6 +170,9 @@ class LearnerSettings(Section):
             | only_with("learner.lstm=true", self.takes_sequences, "sequence")
         )
 
+    def scales_at(self, step: int) -> Scales:
+        return Scales(value_at(self.lr_scale, step), value_at(self.horizon_scale, step))
+
     def exploration_at(self, step: int) -> float:
         """The rate for a policy that explores by one, such as an ε or a noise's deviation."""
         return 0.0
@@ -234,6 +239,11 @@ class OffPolicySettings(LearnerSettings):
 
     def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
         super().check(spec, replay, copies)
+        if replay.recency != 1 and (replay.prioritized or self.takes_sequences):
+            raise ValueError(
+                f"replay.recency: {replay.recency}, but this learner draws "
+                f"{'by priority' if replay.prioritized else 'whole sequences'}; leave it out"
+            )
         # A step stores up to two states, and a stack's older frames must still be held.
         least = 2 * copies * (self.sequence + 2 * spec.frames)
         if self.takes_sequences and replay.capacity < least:

@@ -1,0 +1,17 @@
+# SAC that learns MuJoCo's locomotion tasks in 100,000 steps: covey train control env=Ant-v4
+env: Hopper-v4
+algo: sac
+steps: 100_000
+num_envs: 2
+learner:
+  hidden: 128
+  lr: 1e-3
+  lr_scale: linear:100000,1.6,0.02  # so that the last weights are the best
+  gamma: 0.995  # at 0.99 the hopper settles for a dive
+  horizon_scale: linear:70000,0.12,1
+  tau: 0.02
+  entropy_target: -0.5
+  batch_size: 128
+  updates_per_step: 1
+replay: {start: 3000, n_step: 3, recency: 2}
+eval: {every: 20_000, episodes: 2, final_episodes: 10}
