@@ -31,6 +31,7 @@ class EvalSettings(Section):
     env_args: dict[str, Any] = {}
     objective: str = "return"
     minimize: bool = False
+    keep: Literal["best", "last"] = "best"
 
     @field_validator("objective")
     @classmethod

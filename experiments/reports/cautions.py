@@ -50,7 +50,10 @@ def unlike_runs(outcomes: Outcomes) -> Iterator[str]:
             "nothing; random play is a common measure, but a weak one. `covey crossplay` plays the runs "
             "against each other."
         )
-    choosers = {objective(run.record).name for run in outcomes.scored() if run.record}
+    records = [run.record for run in outcomes.scored() if run.record]
+    if len({record.keeps_last for record in records}) > 1:
+        yield "The runs differ in eval.keep: some are scored by their best checkpoint, others by their last."
+    choosers = {objective(record).name for record in records}
     if len(choosers) > 1:
         yield f"The best checkpoints were picked by different objectives: {', '.join(sorted(choosers))}."
 

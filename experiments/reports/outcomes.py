@@ -79,6 +79,12 @@ class Outcomes:
         return np.array([first_reach(x, sign * y, sign * self.targets[cell.task]) for x, y in curves])
 
     @cached_property
+    def checkpoint(self) -> str:
+        """What the scores are of."""
+        kept = {run.record.keeps_last for run in self.scored() if run.record}
+        return "last checkpoint" if kept == {True} else "best checkpoint"
+
+    @cached_property
     def scored_tasks(self) -> list[str]:
         return [task for task in self.tasks if self.on_task(task)]
 

@@ -161,6 +161,11 @@ class Record:
         return f"eval/{VS_RANDOM}" in self.columns
 
     @property
+    def keeps_last(self) -> bool:
+        """Whether `scores` are those of the last weights."""
+        return self.config["eval"].get("keep") == "last"
+
+    @property
     def cut_off(self) -> int:
         """How many of the episodes behind `scores` were cut off at `eval.max_length`."""
         return (self.result or {}).get("cut_off", 0)

@@ -78,12 +78,13 @@ def _add_result(page: Page, record: Record) -> None:
     decimals = 1 + decimals_for([*last, record.scores.get(RETURN)])
     rows: list[tuple[str, Entry | str]] = []
     raw: dict[str, Any] = {key: record.config[key] for key in ("env", "algo", "seed")}
+    checkpoint = "last checkpoint" if record.keeps_last else "best checkpoint"
     if result:
         estimate = [result["return_mean"], *result["return_ci"]]
-        name = f"Return of the best checkpoint (step {result['best_step']:,})"
+        name = f"Return of the {checkpoint} (step {result['best_step']:,})"
         raw |= dict(zip(("best_mean", "best_low", "best_high"), estimate, strict=True))
         if record.is_contest:
-            rows.append(("Step of the best checkpoint", number(result["best_step"])))
+            rows.append((f"Step of the {checkpoint}", number(result["best_step"])))
         else:
             rows.append((name, with_interval(estimate, decimals)))
         if sides := {key: x for key, x in record.scores.items() if key.startswith(("side/", "vs_random/"))}:
@@ -106,14 +107,14 @@ def _add_result(page: Page, record: Record) -> None:
     page.table(table)
     if result:
         note = (
-            f"The best checkpoint is scored on {result['episodes']:,} fresh episodes. Its 95% interval "
+            f"The {checkpoint} is scored on {result['episodes']:,} fresh episodes. Its 95% interval "
             "covers the luck of those episodes, and not that of the seed; a study compares methods."
         )
         if record.is_contest:
-            note = f"The best checkpoint is scored on {result['episodes']:,} fresh episodes."
-            if objective(record) == Metric():
+            note = f"The {checkpoint} is scored on {result['episodes']:,} fresh episodes."
+            if objective(record) == Metric() and not record.keeps_last:
                 note += " It is the latest that no other outrated beyond noise, in the matches below."
-        if (chooser := objective(record)) != Metric():
+        if (chooser := objective(record)) != Metric() and not record.keeps_last:
             note += f" It is the one with the {'lowest' if chooser.lowest else 'highest'} {chooser.name}."
         page.text(note, "note")
     if record.cut_off:

@@ -36,7 +36,7 @@ class Figures:
         self.names = dict(zip(self.looks, shortened(list(self.looks)), strict=True))
         title = outcomes.metric.title
         self.score_label = self._label(
-            outcomes.metric.column, f"{title[:1].upper()}{title[1:]} of the best checkpoint"
+            outcomes.metric.column, f"{title[:1].upper()}{title[1:]} of the {outcomes.checkpoint}"
         )
         scored = outcomes.curve_column == outcomes.metric.column
         self.curve_label = self._label(
@@ -136,7 +136,11 @@ class Figures:
                 axes.fill_between(
                     thresholds, low, high, step="post", color=self.looks[variant].color, **_BAND
                 )
-        score = self.score_label if len(self.tasks) == 1 else "Normalised score of the best checkpoint"
+        score = (
+            self.score_label
+            if len(self.tasks) == 1
+            else f"Normalised score of the {self.outcomes.checkpoint}"
+        )
         axes.set(xlabel=score, ylabel="Runs that score more", ylim=(-0.03, 1.03))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         return figure

@@ -56,7 +56,7 @@ def write_study_report(paths: Sequence[Path], out: Path, options: Options) -> St
     _add_runs(page, outcomes, seeds)
     _add_settings(page, study, outcomes)
     _attach_marl_eval(page, name, outcomes)
-    table = score_table([*rows, *overall])
+    table = score_table([*rows, *overall], outcomes.checkpoint)
     page.attach("table.csv", csv_text([*rows, *overall]))
     page.attach("table.tex", table.latex())
     page.attach("budget.tex", budget_table(rows).latex())
@@ -107,12 +107,12 @@ def _add_scores(page: Page, figures: Figures, rows: list[Row]) -> None:
     page.heading("Scores")
     caption = "Each variant's mean and its interval. The dots below are the seeds."
     page.figure("scores", render(figures.scores(rows)), caption)
-    _add_by_task(page, outcomes.tasks, rows, score_table)
+    _add_by_task(page, outcomes.tasks, rows, partial(score_table, checkpoint=outcomes.checkpoint))
     page.text(
-        "A run's best checkpoint is scored on fresh episodes that played no part in choosing it. The IQM is "
-        "the mean of the middle half of the runs. The area under the curve is the mean of the evaluations "
-        f"over the steps that all of a task's runs cover. {CUT} marks an interval that was cut: the true "
-        "value may lie beyond it, if the task allows that.",
+        f"A run's {outcomes.checkpoint} is scored on fresh episodes that played no part in choosing it. The "
+        "IQM is the mean of the middle half of the runs. The area under the curve is the mean of the "
+        f"evaluations over the steps that all of a task's runs cover. {CUT} marks an interval that was cut: "
+        "the true value may lie beyond it, if the task allows that.",
         "note",
     )
     if names := other_metrics(outcomes):
@@ -152,9 +152,10 @@ def _add_overall(page: Page, figures: Figures, rows: list[Row]) -> None:
         f"{'; '.join(spans)}.",
         "note",
     )
-    caption = "Mean and IQM of the best checkpoints, and the mean area. Runs are resampled within each task."
+    checkpoint = figures.outcomes.checkpoint
+    caption = f"Mean and IQM of the {checkpoint}s, and the mean area. Runs are resampled within each task."
     page.figure("overall", render(figures.overall(rows)), caption)
-    page.table(score_table(rows))
+    page.table(score_table(rows, checkpoint))
 
 
 def _add_comparisons(page: Page, figures: Figures) -> list[Row]:
@@ -201,7 +202,7 @@ def _add_runs(page: Page, outcomes: Outcomes, seeds: list[Row]) -> None:
         decimals = decimals_for(outcomes.ranges[row["task"]])
         scores = [number(row[kind], decimals) for kind in ("best", "last")]
         rows.append([row["task"], row["variant"], row["folder"], str(row["seed"]), *scores])
-    header = ["Task", "Variant", "Folder", "Seed", "Best checkpoint", "Last evaluation"]
+    header = ["Task", "Variant", "Folder", "Seed", outcomes.checkpoint.capitalize(), "Last evaluation"]
     page.folded("Finished runs", Table(header, rows, 3))
 
 

@@ -8,23 +8,23 @@ from .study_rows import Row, estimate
 from .tables import NOTHING, Entry, Table, counted, decimals_for, number, with_interval
 
 CUT = "*"  # marks an interval that was cut to the range of the values seen
-_HEADINGS = {
-    "best_mean": "Best checkpoint, mean",
-    "best_iqm": "Best checkpoint, IQM",
-    "last_mean": "Last evaluation, mean",
-    "area_mean": "Area under curve, mean",
-}
 
 
-def score_table(rows: Sequence[Row]) -> Table:
+def score_table(rows: Sequence[Row], checkpoint: str) -> Table:
+    headings = {
+        "best_mean": f"{checkpoint.capitalize()}, mean",
+        "best_iqm": f"{checkpoint.capitalize()}, IQM",
+        "last_mean": "Last evaluation, mean",
+        "area_mean": "Area under curve, mean",
+    }
     decimals = {
-        task: decimals_for(row.get(column) for row in rows if row["task"] == task for column in _HEADINGS)
+        task: decimals_for(row.get(column) for row in rows if row["task"] == task for column in headings)
         for task in {row["task"] for row in rows}
     }
     body = [
-        [_seeds(row), *(_entry(row, column, decimals[row["task"]]) for column in _HEADINGS)] for row in rows
+        [_seeds(row), *(_entry(row, column, decimals[row["task"]]) for column in headings)] for row in rows
     ]
-    return _named(rows, ["Seeds", *_HEADINGS.values()], body)
+    return _named(rows, ["Seeds", *headings.values()], body)
 
 
 def metric_table(rows: Sequence[Row], names: Sequence[str]) -> Table:

@@ -183,7 +183,8 @@ class Evaluator(PolicyEvaluator):
         if standings.scores:
             row |= {"eval/member": self.leader, "diversity": controller.diversity()}
         score = self.score(standings.curve) if standings.finite else -math.inf
-        if not self.best or (standings.finite and (self._improves(score) or self.reached)):
+        replaces = self.config.eval.keep == "last" or self._improves(score) or self.reached
+        if not self.best or (standings.finite and replaces):
             self.best_score = score
             self.best = stored()
         row |= return_columns("eval", self.curve.mean(0), self.envs.spec)

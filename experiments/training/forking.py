@@ -32,7 +32,7 @@ _GENERATORS = (
     ("loop", "source", "rng"),
 )
 # With another value of one of these, the parent's best score is no measure for the fork.
-_SCORING = {"objective", "minimize", "env_args", "deterministic", "max_length"}
+_SCORING = {"objective", "minimize", "keep", "env_args", "deterministic", "max_length"}
 
 
 @dataclass(frozen=True)

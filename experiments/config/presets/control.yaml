@@ -14,4 +14,4 @@ learner:
   batch_size: 128
   updates_per_step: 1
 replay: {start: 3000, n_step: 3, recency: 2}
-eval: {every: 20_000, episodes: 2, final_episodes: 10}
+eval: {every: 20_000, episodes: 2, final_episodes: 10, keep: last}

@@ -48,6 +48,8 @@ def test_the_manual_lists_every_key_with_its_default():
 
 @pytest.mark.parametrize("preset", named_files(PRESETS))
 def test_a_preset_resolves_to_a_config_that_resolves_to_itself(preset, caplog):
+    if preset == "battle":
+        pytest.importorskip("magent2")
     config = resolved(preset=preset)
     assert "auto" not in dict(leaves(config)).values()
     assert resolve(make_config(None, config.model_dump())) == config

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from tiny_runs import assert_same, changed, events, latest, metrics, run
+from tiny_runs import SOLO, assert_same, changed, events, latest, metrics, run
 
 from covey.experiments import InputError, resume
 from covey.experiments.cli import main
@@ -119,3 +119,20 @@ def test_an_evaluation_that_cannot_work_is_refused_before_any_folder(tmp_path, c
     with pytest.raises(InputError, match=message):
         run(ERRAND, tmp_path / "run", **changes)
     assert not (tmp_path / "run").exists()
+
+
+def test_keeping_the_last_weights_scores_them_even_if_earlier_ones_did_better(tmp_path, capsys):
+    worse = changed(SOLO, **{"learner.lr": 0.03, "eval.every": 20, "report": True})
+    best = run(worse, tmp_path / "best")
+    last = run(worse, tmp_path / "last", **{"eval.keep": "last"})
+    assert best.best_step < last.best_step == last.steps
+    assert (
+        evaluated(capsys, last.dir)["return_mean"]
+        == (evaluated(capsys, best.dir, "--checkpoint=latest")["return_mean"])
+    )
+    assert "Return of the last checkpoint" in (last.dir / "report.html").read_text()
+
+    other = run(worse, tmp_path / "other", seed=1, **{"eval.keep": "last"})
+    for runs, said in (([last, other], "Last checkpoint, mean"), ([best, other], "differ in eval.keep")):
+        assert main(["report", *(str(each.dir) for each in runs), "--out", str(tmp_path / said)]) == 0
+        assert said in (tmp_path / said / "report.html").read_text()
