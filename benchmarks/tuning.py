@@ -137,10 +137,7 @@ def tpe_trials(config: Config, settings: Settings, folder: Path, budget: float) 
 def suggest(trial: optuna.Trial, key: str, bounds: Range) -> Any:
     if bounds.choice:
         return trial.suggest_categorical(key, bounds.choice)
-    low, high = bounds.ends
-    if is_whole(key):
-        return trial.suggest_int(key, int(low), int(high), log=bool(bounds.log))
-    return trial.suggest_float(key, low, high, log=bool(bounds.log))
+    return bounds.at(key, trial.suggest_float(key, 0, 1), is_whole(key))  # on the population's own scale
 
 
 def judged(runs: list[Outcome], episodes: int) -> Outcome:

@@ -11,7 +11,7 @@ from ..marl.settings import Section
 
 # Where no range is given, a perturbed setting stays under these.
 CEILINGS = {"tau": 1.0, "entropy_share": 0.99, "entropy_target": 0.68}
-# The factor acts on the distance of these from 1, which is the inverse of a horizon.
+# A factor or a logarithm is of the distance of these from 1, which is the inverse of a horizon.
 DISCOUNTS = ("gamma", "gae_lambda")
 
 
@@ -45,11 +45,13 @@ class Range(Sparse):
         """The low and the high end, or all the choices."""
         return self.log or self.uniform or self.choice or []
 
-    def at(self, share: float, whole: bool) -> Any:
+    def at(self, key: str, share: float, whole: bool) -> Any:
         """The value that `share` of all draws lie under. With `whole`, a whole number."""
         if self.choice:
             return self.choice[min(int(share * len(self.choice)), len(self.choice) - 1)]
         low, high = self.ends
+        if self.log and key in DISCOUNTS and high < 1:
+            return self._held(1 - (1 - low) * ((1 - high) / (1 - low)) ** share, whole)
         if whole:  # so that each end is as likely as its neighbour
             low, high = max(low - 0.5, low / 2), high + 0.5
         return self._held(low * (high / low) ** share if self.log else low + share * (high - low), whole)
@@ -95,7 +97,7 @@ def perturbed(
         if key not in search:
             changed[key] = min(_scaled(key, value, own_factor), CEILINGS.get(key, math.inf))
         elif rng.random() < redraw:
-            changed[key] = search[key].at(rng.random(), isinstance(value, int))
+            changed[key] = search[key].at(key, rng.random(), isinstance(value, int))
         else:
             changed[key] = search[key].moved(key, value, own_factor)
     return changed

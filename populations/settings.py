@@ -215,7 +215,7 @@ class PopulationSettings(Section):
         for key, bounds in self.search.items():
             rng = np.random.default_rng([seed, SEARCH_STREAM, *key.encode()])
             for values, share in zip(drawn, spread_shares(self.count, rng), strict=True):
-                values[key] = bounds.at(share, is_whole(key))
+                values[key] = bounds.at(key, share, is_whole(key))
         listed = self.members or [Member()] * self.count
         return [Member(**values | member.model_dump()) for values, member in zip(drawn, listed, strict=True)]
 

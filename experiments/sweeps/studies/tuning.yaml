@@ -8,7 +8,7 @@ base:
     search:
       lr: {log: [1e-5, 1e-2]}
       tau: {log: [0.001, 0.2]}
-      gamma: {uniform: [0.8, 0.999]}
+      gamma: {log: [0.8, 0.999]}
 tasks:
   HalfCheetah: &mujoco
     env: HalfCheetah-v5
