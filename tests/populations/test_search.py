@@ -57,6 +57,12 @@ def test_members_start_in_the_ranges_one_in_each_equal_part(seed, size):
     assert sorted(int(np.log10(start.lr / 1e-5) / 3 * size) for start in starts) == list(range(size))
 
 
+@given(seeds)
+def test_a_discounts_log_range_is_even_over_horizons(seed):
+    starts = PopulationSettings(size=3, search={"gamma": Range(log=[0.9, 0.9999])}).starts(seed)
+    assert sorted(int(np.log10(1 / (1 - start.gamma))) for start in starts) == [1, 2, 3]
+
+
 def test_a_listed_member_keeps_its_own_value_and_each_seed_draws_others():
     settings = PopulationSettings(members=[{"lr": 1.0}, {}], search=RANGES)
     assert [start.lr == 1 for start in settings.starts(0)] == [True, False]
