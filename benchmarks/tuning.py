@@ -19,7 +19,7 @@ import numpy as np
 import optuna
 
 from covey.experiments import InputError, RunError, resume, train
-from covey.experiments.config.reading import Settings, merge
+from covey.experiments.config.reading import Settings, merge, read_settings
 from covey.experiments.config.schema import Config
 from covey.experiments.config.validation import validate
 from covey.experiments.policies.scoring import score_run
@@ -150,12 +150,14 @@ def judged(runs: list[Outcome], episodes: int) -> Outcome:
     )
 
 
-def compare(study: Study, entry: Entry) -> dict[str, Outcome]:
+def compare(study: Study, updates: float, entry: Entry) -> dict[str, Outcome]:
     """On one task and seed. All runs have that seed, so the same episodes choose among them."""
     folder = study.out / entry.folder
     settings = study.settings(entry.cell) | {"seed": entry.seed}
     config = validate(Config, settings)
     settings["steps"] = config.steps
+    if pace := read_settings(folder / "config.yaml")["learner"].get("updates_per_step"):
+        settings = merge(settings, {"learner": {"updates_per_step": updates * pace}})
     episodes = json.loads((folder / "result.json").read_text())["episodes"]
     population = outcome_of(folder, config.steps)
     others = study.out / "baselines" / entry.folder
@@ -208,6 +210,9 @@ def main(words: list[str]) -> None:
     parser.add_argument(
         "--study", default="tuning", help="another study with one variant, which has a search"
     )
+    parser.add_argument(
+        "--updates", type=float, default=1.5, help="an off-policy run's updates, as a multiple of a member's"
+    )
     arguments = parser.parse_intermixed_args(words)
     study = study_as_typed(arguments.study, arguments.settings)
     if len(study.variants) > 1:
@@ -217,7 +222,9 @@ def main(words: list[str]) -> None:
     entries = [x for x in Manifest.open(study.out).entries if x.cell in study.cells and x.seed in study.seeds]
     entries.sort(key=lambda entry: entry.seed)
     with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
-        outcomes = list((pool.map if arguments.workers > 1 else map)(partial(compare, study), entries))
+        outcomes = list(
+            (pool.map if arguments.workers > 1 else map)(partial(compare, study, arguments.updates), entries)
+        )
     tasks: dict[str, list[dict[str, Outcome]]] = {}
     records = []
     for entry, own in zip(entries, outcomes, strict=True):

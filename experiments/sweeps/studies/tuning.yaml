@@ -3,6 +3,7 @@
 base:
   steps: 40_000
   learner: {hidden: 64, twin_critics: false}
+  eval: {keep: last}
   population:
     size: 8
     search:
@@ -14,7 +15,7 @@ tasks:
     env: HalfCheetah-v5
     algo: sac
     num_envs: 2
-    learner: {batch_size: 128, updates_per_step: 0.5}
+    learner: {batch_size: 128, updates_per_step: 0.4}
     replay: {start: 2000}
     eval: {every: 20_000, episodes: 3, final_episodes: 10}
   Hopper:
@@ -24,6 +25,7 @@ tasks:
     env: rover_tower
     algo: maac
     steps: 160_000
+    learner: {updates_per_step: 0.0067}
     eval: {every: 40_000}
 variants:
   population:
