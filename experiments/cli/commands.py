@@ -17,6 +17,7 @@ from ..config.validation import validate
 from ..config.words import as_number
 from ..reports.options import Options
 from ..reports.tables import return_format
+from ..storage.run_folder import RunFolder
 from ..training.result import Result
 from . import importing
 from .report_flags import report_options
@@ -213,8 +214,9 @@ def run_list(_: Namespace) -> None:
 def print_result(result: Result) -> None:
     print(f"{result.dir}: {_score_line(vars(result))}")
     who = f"member {result.best_member} at " if len(result.member_steps) > 1 else ""
+    kept = RunFolder.open(result.dir).config["eval"].get("keep", "best")
     print(
-        f"  that is the best checkpoint, {who}step {result.best_step:,}; the run took {result.steps:,} "
+        f"  that is the {kept} checkpoint, {who}step {result.best_step:,}; the run took {result.steps:,} "
         f"steps, {result.updates + result.transfer_updates:,} updates and {result.wall_seconds:,.1f} s"
     )
 

@@ -10,6 +10,7 @@ class Result:
     """A finished run's folder, and what its `result.json` holds.
 
     The returns are those of the best checkpoint on fresh episodes, which had no part in choosing it.
+    With `eval.keep: last`, the last checkpoint counts as the best.
 
     Attributes:
         dir: The run's folder, as `load` and `resume` take it.

@@ -8,6 +8,7 @@ from tiny_runs import SOLO, assert_same, changed, events, latest, metrics, run
 
 from covey.experiments import InputError, resume
 from covey.experiments.cli import main
+from covey.experiments.cli.commands import print_result
 
 ERRAND = {
     "env": "reporting:Errand",
@@ -131,6 +132,8 @@ def test_keeping_the_last_weights_scores_them_even_if_earlier_ones_did_better(tm
         == (evaluated(capsys, best.dir, "--checkpoint=latest")["return_mean"])
     )
     assert "Return of the last checkpoint" in (last.dir / "report.html").read_text()
+    print_result(last)
+    assert "that is the last checkpoint" in capsys.readouterr().out
 
     other = run(worse, tmp_path / "other", seed=1, **{"eval.keep": "last"})
     for runs, said in (([last, other], "Last checkpoint, mean"), ([best, other], "differ in eval.keep")):
