@@ -8,10 +8,10 @@ learner:
   lr: 1e-3
   lr_scale: linear:100000,1.6,0.02  # so that the last weights are steady. With other steps, stretch both schedules
   gamma: 0.995  # at 0.99 the hopper settles for a dive
-  horizon_scale: linear:70000,0.45,1  # from a shorter horizon, half of all cheetahs learn to run on their backs
+  horizon_scale: linear:70000,0.45,1  # a short horizon learns faster at first
   tau: 0.02
   entropy_target: -0.5
   batch_size: 128
   updates_per_step: 1.5
-replay: {start: 3000, n_step: 3, recency: 2}
+replay: {start: 3000, n_step: 3}  # with recency: 2, a cheetah that has flipped forgets how to run upright
 eval: {every: 20_000, episodes: 2, final_episodes: 20, keep: last}
