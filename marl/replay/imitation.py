@@ -20,5 +20,4 @@ class ImitationSampler(Sampler):
             rate /= settings.batch_size
         replays = self.others or [self.replay]
         for update in range(updates, self.due(steps, rate)):
-            replay = replays[update % len(replays)]
-            yield replay.sample(self.learner.gamma, settings.batch_size, self.rng, self.plan.recency)
+            yield replays[update % len(replays)].sample(self.learner.gamma, settings.batch_size, self.rng)

@@ -13,5 +13,5 @@ learner:
   entropy_target: -0.5
   batch_size: 128
   updates_per_step: 1.5
-replay: {start: 3000, n_step: 3}  # with recency: 2, a cheetah that has flipped forgets how to run upright
+replay: {start: 3000, n_step: 3}
 eval: {every: 20_000, episodes: 2, final_episodes: 20, keep: last}
