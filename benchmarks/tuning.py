@@ -211,7 +211,7 @@ def main(words: list[str]) -> None:
         "--study", default="tuning", help="another study with one variant, which has a search"
     )
     parser.add_argument(
-        "--updates", type=float, default=1.5, help="an off-policy run's updates, as a multiple of a member's"
+        "--updates", type=float, default=2.25, help="an off-policy run's updates, as a multiple of a member's"
     )
     arguments = parser.parse_intermixed_args(words)
     study = study_as_typed(arguments.study, arguments.settings)
