@@ -177,9 +177,16 @@ class ReplayBuffer:
         for ring, _ in self.transitions.spans(*doubtful):
             self.oldest += int(np.count_nonzero(self.links[ring, STATE] < first_state))
 
-    def sample(self, gamma: Tensor, size: int, rng: Rng) -> Batch:
+    def sample(self, gamma: Tensor, size: int, rng: Rng, recency: float = 1) -> Batch:
         """`size` transitions, drawn with replacement, for each member's discount in `gamma` [P]."""
-        return self.batch(rng.integers(self.oldest, self.transitions.stop, (len(gamma), size)), gamma)
+        return self.batch(self.draw((len(gamma), size), rng, recency), gamma)
+
+    def draw(self, shape: tuple[int, int], rng: Rng, recency: float = 1) -> Tensor:
+        """Transitions' numbers. An age, as a share of all, is a uniform number to the power of `recency`."""
+        stop = self.transitions.stop
+        if recency == 1:
+            return rng.integers(self.oldest, stop, shape)
+        return stop - 1 - (rng.uniform(shape).double() ** recency * (stop - self.oldest)).long()
 
     def batch(self, rows: Tensor, gamma: Tensor, n_step: int | None = None) -> Batch:
         """The windows that start at the transitions numbered `rows` [P, B], by default of its `n_step`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..schedules import value_at
 from ..settings.learner import OffPolicySettings
 from .batch import Batch
 from .buffer import ReplayBuffer
@@ -9,7 +10,7 @@ from .sampler import Sampler
 
 
 class ImitationSampler(Sampler):
-    """Uniform samples of the student's own episodes, as in DAgger, or of each of `others` in turn."""
+    """Samples of the student's own episodes, as in DAgger, or of each of `others` in turn."""
 
     others: Sequence[ReplayBuffer] = ()
 
@@ -19,5 +20,7 @@ class ImitationSampler(Sampler):
         if not isinstance(settings, OffPolicySettings):  # each step is still learned from `epochs` times
             rate /= settings.batch_size
         replays = self.others or [self.replay]
+        recency = value_at(self.plan.recency, steps)
         for update in range(updates, self.due(steps, rate)):
-            yield replays[update % len(replays)].sample(self.learner.gamma, settings.batch_size, self.rng)
+            replay = replays[update % len(replays)]
+            yield replay.sample(self.learner.gamma, settings.batch_size, self.rng, recency)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..acting.collection import Chunk
 from ..nn.policy import Policy
 from ..rng import Rng
+from ..schedules import value_at
 from ..settings import LearnerSettings, ReplaySettings
 from ..settings.learner import OffPolicySettings
 from .batch import Batch
@@ -44,7 +45,7 @@ class Consumer(Protocol):
 
 
 class Sampler:
-    """Uniform samples, at `updates_per_step` from the end of the warm-up on."""
+    """Samples by `replay.recency`, at `updates_per_step` from the end of the warm-up on."""
 
     # Whether batches must come from the policy as it is, so that its scaling may change only between them.
     on_policy = False
@@ -93,14 +94,10 @@ class Sampler:
         return first_update + int(max(0, steps - first_step) // every * every * rate + 1e-6)
 
     def sample(self, steps: int) -> Batch:
-        replay = self.replay
         gamma = self.learner.gamma
-        if not any(self.n_steps):
-            return replay.sample(gamma, self.settings.batch_size, self.rng)
-        rows = self.rng.integers(
-            replay.oldest, replay.transitions.stop, (len(gamma), self.settings.batch_size)
-        )
-        return member_windows(replay, rows, gamma, self.n_steps)
+        recency = value_at(self.plan.recency, steps)
+        rows = self.replay.draw((len(gamma), self.settings.batch_size), self.rng, recency)
+        return member_windows(self.replay, rows, gamma, self.n_steps)
 
     def reprioritize(self, errors: Tensor | None) -> None:
         """Takes the absolute errors [P, B] of the latest batch, if that had a `weight`."""

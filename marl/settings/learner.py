@@ -30,6 +30,7 @@ class ReplaySettings(Section):
     capacity: int = Field(default=1_000_000, ge=1)
     start: int = Field(default=1000, ge=0)
     n_step: int = Field(default=1, ge=1, le=1000)
+    recency: float | str = 1.0
     prioritized: bool = False
     alpha: float = Field(default=0.6, ge=0, le=1)
     beta: float | str = "linear:100000,0.4,1"
@@ -38,6 +39,7 @@ class ReplaySettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_schedule("replay.beta", self.beta, lambda beta: 0 <= beta <= 1, "from 0 to 1")
+        check_schedule("replay.recency", self.recency, lambda power: 1 <= power <= 100, "from 1 to 100")
         return self
 
     def idle(self) -> dict[str, str]:
@@ -238,6 +240,11 @@ class OffPolicySettings(LearnerSettings):
 
     def check(self, spec: Spec, replay: ReplaySettings, copies: int) -> None:
         super().check(spec, replay, copies)
+        if replay.recency != 1 and (replay.prioritized or self.takes_sequences):
+            raise ValueError(
+                f"replay.recency: {replay.recency}, but this learner draws "
+                f"{'by priority' if replay.prioritized else 'whole sequences'}; leave it out"
+            )
         # A step stores up to two states, and a stack's older frames must still be held.
         least = 2 * copies * (self.sequence + 2 * spec.frames)
         if self.takes_sequences and replay.capacity < least:

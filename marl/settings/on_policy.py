@@ -46,6 +46,11 @@ class OnPolicySettings(LearnerSettings):
                 "replay.prioritized: true, but an on-policy learner uses every step of its rollout equally; "
                 "leave it out"
             )
+        if replay.recency != 1:
+            raise ValueError(
+                f"replay.recency: {replay.recency}, but an on-policy learner uses only its latest rollout; "
+                "leave it out"
+            )
         if replay.n_step > 1:
             raise ValueError(
                 f"replay.n_step: {replay.n_step}, but an on-policy learner looks ahead by "

@@ -82,6 +82,21 @@ def test_updates_keep_pace_with_the_steps_after_the_warm_up(copies, start, per_h
     assert loop.learner.acted == copies * sum(begun >= start for begun in range(0, steps, copies))
 
 
+@pytest.mark.parametrize(("recency", "power"), [(1, 1), (2, 2), ("linear:1000,1,9", 5)])
+def test_a_drawn_step_s_age_is_a_uniform_number_to_the_power_of_recency(recency, power, monkeypatch):
+    loop = loop_of(4, 10**6, batch_size=50_000)
+    for _ in range(2000):  # the replay wraps
+        loop.advance()
+    replay = loop.replay
+    loop.sampler.plan = ReplaySettings(recency=recency)
+    monkeypatch.setattr(replay, "batch", lambda rows, *_: rows.numpy())
+    rows = loop.sampler.sample(500)
+    assert 0 < replay.oldest <= rows.min() and rows.max() == replay.transitions.stop - 1
+    ages = (replay.transitions.stop - rows) / (replay.transitions.stop - replay.oldest)
+    for share in (0.01, 0.25, 0.9):
+        assert np.mean(ages <= share) == pytest.approx(share ** (1 / power), abs=0.01)
+
+
 @pytest.mark.parametrize(("scaling", "reward"), [("scale", -1), ("standardize", 0), ("none", -40)])
 def test_the_first_update_already_sees_scaled_rewards_and_observations(scaling, reward):
     loop, seen = loop_of(4, 200, pay=-40.0, reward_scaling=scaling, updates_per_step=0.25), []

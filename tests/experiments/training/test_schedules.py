@@ -4,7 +4,7 @@ import pytest
 from tiny_runs import POPULATION, SOLO, assert_same, changed, contents, run
 
 from covey.envs.errors import InputError
-from covey.experiments import resume
+from covey.experiments import resume, train
 
 DECAY = {"lr_scale": "linear:200,1,0.1", "horizon_scale": "linear:200,0.1,1"}
 RANGE = {"log": [1e-4, 1e-2]}
@@ -47,7 +47,9 @@ def test_members_follow_the_schedules_through_changes_of_settings(tmp_path):
     assert len(set(seen)) > 20
 
 
-@pytest.mark.parametrize("settings", [POPULATION, changed(SOLO, population=SEARCH)])
+@pytest.mark.parametrize(
+    "settings", [POPULATION, changed(SOLO, population=SEARCH, replay={"recency": "linear:200,1,3"})]
+)
 def test_it_resumes_exactly(settings, tmp_path):
     run(settings, tmp_path / "parts", learner=DECAY, steps=80)
     for steps in (134, 240):
@@ -60,3 +62,15 @@ def test_it_resumes_exactly(settings, tmp_path):
 def test_a_bad_scale_is_refused(key, scale, tmp_path):
     with pytest.raises(InputError, match=f"learner.{key}"):
         run(SOLO, tmp_path / "run", learner={key: scale})
+
+
+@pytest.mark.parametrize("recency", [0.5, "linear:100,1,101", "cosine", float("nan")])
+def test_a_bad_recency_is_refused(recency, tmp_path):
+    with pytest.raises(InputError, match=r"replay\.recency"):
+        run(SOLO, tmp_path / "run", replay={"recency": recency})
+
+
+@pytest.mark.parametrize("algo", ["ppo", "rainbow", "r2d2"])
+def test_recency_is_refused_where_it_would_do_nothing(algo, tmp_path):
+    with pytest.raises(InputError, match=r"replay\.recency"):
+        train(env="CartPole-v1", algo=algo, replay={"recency": 2}, out=tmp_path / "run")
