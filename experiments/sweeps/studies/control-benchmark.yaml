@@ -2,4 +2,4 @@
 base: control
 grid:
   env: [Hopper-v4, HalfCheetah-v4, Walker2d-v4, Ant-v4, Humanoid-v4]
-seeds: [2, 3, 4]  # 0 and 1 were seen while the preset was tuned
+seeds: [3, 4, 5]  # lower ones were seen while the preset was tuned
