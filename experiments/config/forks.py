@@ -19,6 +19,7 @@ _KEPT = (
     "replay.start",
     "replay.prioritized",
     "population.count",
+    "population.halve_at",
     "teachers.only",
     "teachers.replay",
 )
