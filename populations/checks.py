@@ -33,8 +33,6 @@ def check_population(
         raise ValueError(f"{pull} is not available with learner.lstm; leave one of the two out")
     if variety.fastest:
         _check_pace(variety, learner, replay, pull)
-    if settings.halve_at:
-        _check_halving(settings, variety, learner, replay, pull)
 
 
 def _pull(plan: TransferSettings, teachers: TeacherSettings, size: int) -> str | None:
@@ -110,31 +108,3 @@ def _check_pace(variety: Variety, learner: LearnerSettings, replay: ReplaySettin
     if pull or replay.prioritized:
         need = pull or "replay.prioritized: prioritised replay"
         raise ValueError(f"{need} needs all members in every update, so they cannot differ in {keys}")
-
-
-def _check_halving(
-    settings: PopulationSettings,
-    variety: Variety,
-    learner: LearnerSettings,
-    replay: ReplaySettings,
-    pull: str | None,
-) -> None:
-    key, steps = "population.halve_at", settings.halve_at
-    if not has_own_windows(learner):
-        raise ValueError(f"{key}: members cannot take over each other's rollouts or sequences; leave it out")
-    if steps != sorted(steps) or steps[0] <= replay.start:
-        raise ValueError(f"{key}: {steps}; give steps in rising order, after replay.start={replay.start}")
-    if settings.count % 2 ** len(steps):
-        raise ValueError(
-            f"{key}: a population of {settings.count} cannot be halved at each of {steps}; "
-            f"give a population.size that {2 ** len(steps)} divides"
-        )
-    obstacles = {
-        pull: pull,
-        "replay.prioritized: prioritised replay": replay.prioritized,
-        "population.transfer.method: extra_updates": settings.transfer.method == "extra_updates",
-        "population: a member's own updates_per_step or batch_size": variety.fastest,
-    }
-    for obstacle, present in obstacles.items():
-        if present:
-            raise ValueError(f"{obstacle} is not available with {key}; leave one of the two out")

@@ -1,6 +1,5 @@
-"""Decides who plays, when a transfer is due, who retires, and when a diverged member leaves and returns."""
+"""Decides who plays, when a transfer is due, and when a diverged member leaves and returns."""
 
-from bisect import bisect_right
 from collections.abc import Callable
 from itertools import compress
 from typing import Any, NamedTuple
@@ -109,7 +108,6 @@ class Controller:
         # An episode that began with the warm-up's random actions says little about its member.
         began = self.step - episodes.length * len(chunk.member)
         own = began >= np.maximum(self.start, self.scores.valid_from[episodes.member])
-        own &= ~self.population.retired[episodes.member]
         weight = LENGTH_WEIGHT if self.episode_length else 1
         self.episode_length += weight * (float(episodes.length.mean()) - self.episode_length)
         self.scores.record(episodes.member[own], episodes.returns[own], list(compress(episodes.info, own)))
@@ -160,40 +158,18 @@ class Controller:
     def due(self) -> bool:
         """Whether `intervene` has anything to do."""
         waiting = self._transfer_due or self._revivals_due() or self.teaching.follow_up_due(self.step)
-        return bool(waiting or self._halving_due) and self.settled()
-
-    @property
-    def _halving_due(self) -> bool:
-        population = self.population
-        return population.active > population.size >> bisect_right(self.settings.halve_at, self.step)
-
-    def _halve(self) -> Event:
-        """Retires the worse half. That cannot be undone, so it always rests on a fresh evaluation."""
-        population = self.population
-        scores = np.full(population.size, np.nan)
-        scores[self.healthy] = self.teaching.evaluate(np.flatnonzero(self.healthy).tolist())
-        self.scores.evaluated[:] = scores
-        ranked = np.lexsort((-scores, ~self.healthy, population.retired))  # NaN sorts last
-        leaving = sorted(ranked[population.active // 2 : population.active].tolist())
-        population.set_retired(population.retired | np.isin(range(population.size), leaving))
-        for member in leaving:
-            self.healthy[member] = False
-            self.scores.forget(member)
-        self.recompute_at = 0
-        return {"event": "retired", "step": self.step, "members": leaving, "scores": scores.tolist()}
+        return bool(waiting) and self.settled()
 
     def _revivals_due(self) -> list[int]:
-        if np.count_nonzero(self.healthy) == self.population.active:  # asked at every step
+        if self.healthy.all():  # asked at every step
             return []
-        return np.flatnonzero(
-            ~(self.healthy | self.population.retired) & (self.revive_at <= self.step)
-        ).tolist()
+        return np.flatnonzero(~self.healthy & (self.revive_at <= self.step)).tolist()
 
     @property
     def _transfer_due(self) -> bool:
         if self.step < self.next_transfer or self.plan.method in ("none", "mutual"):
             return False
-        if self.population.active == 1 and self.plan.has_teacher:
+        if self.population.size == 1 and self.plan.has_teacher:
             return False
         return self.plan.trigger == "fixed" or self.dominated
 
@@ -207,8 +183,6 @@ class Controller:
             events.append(self.teaching.revive(member, self.step, self.healthy))
             self.healthy[member] = True
             self.recompute_at = 0
-        while self._halving_due:
-            events.append(self._halve())
         if self._transfer_due:
             if self.plan.trigger == "fixed":
                 self.next_transfer = self._next_multiple(self.plan.every)

@@ -33,10 +33,7 @@ from .settings import TeacherSettings
 
 
 class Population:
-    """Members keep the numbers that the user gave them. A batch lists them in `order`, cohort by cohort.
-
-    Retired members come last in `order`. A batch then lists the others, again and again until it is full.
-    """
+    """Members keep the numbers that the user gave them. A batch lists them in `order`, cohort by cohort."""
 
     @stock_defaults()
     def __init__(
@@ -58,16 +55,21 @@ class Population:
         self.rng = Rng(derive_seed(seed, "updates"), device)
         apart = variety.needs_own_cohorts(members[0])
         shapes = [index if apart else member.shape for index, member in enumerate(members)]
-        self._first_alike = [shapes.index(shape) for shape in shapes]
-        self._arrange(np.zeros(self.size, bool))
+        leaders = sorted({shapes.index(shape) for shape in shapes})
+        self.groups = [[i for i, shape in enumerate(shapes) if shape == shapes[lead]] for lead in leaders]
+        self.order = [member for group in self.groups for member in group]
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, self.groups), initial=0))]
         parts = user_parts.current()
         kind = learner_type(members[0])
         self.cohorts = [kind(spec, [members[i] for i in group], self.rng) for group in self.groups]
         self.memory_size = max(cohort.acting.memory_size for cohort in self.cohorts)
-        self._n_step_of = list(variety.n_steps or [None] * self.size)
-        self.n_steps: list[int | None] = []  # as a batch lists the members. The sampler holds this very list
+        # Each member's own, in `order`. The sampler holds this very list.
+        self.n_steps = [variety.n_steps[member] if variety.n_steps else None for member in self.order]
         self.on_copy: Callable[[int, int], None] | None = None  # hears of the teacher and the student
-        for group, cohort in zip(self.groups, self.cohorts, strict=True):
+        self.cohort_of, self.row_of = np.zeros((2, self.size), np.int64)
+        for index, (group, cohort) in enumerate(zip(self.groups, self.cohorts, strict=True)):
+            self.cohort_of[group] = index
+            self.row_of[group] = range(len(group))
             for row, member in enumerate(group):
                 cohort.initialise(row, derive_seed(seed, "weights", member))
             cohort.to(device)
@@ -85,43 +87,6 @@ class Population:
         self._captures = self.gamma.is_cuda and not (parts.eager or parts.parts)
         self._own_exploration = not variety.varied.isdisjoint(EXPLORATION)
         self._forget_recordings()
-
-    def _arrange(self, retired: np.ndarray) -> None:
-        self.retired = retired
-        self.active = int(self.size - retired.sum())
-        kinds = list(zip(retired.tolist(), self._first_alike, strict=True))
-        self.groups = [[i for i, own in enumerate(kinds) if own == kind] for kind in sorted(set(kinds))]
-        self.order = [member for group in self.groups for member in group]
-        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, self.groups), initial=0))]
-        self.cohort_of, self.row_of = np.zeros((2, self.size), np.int64)
-        for index, group in enumerate(self.groups):
-            self.cohort_of[group] = index
-            self.row_of[group] = range(len(group))
-
-    @stock_defaults()
-    def set_retired(self, retired: np.ndarray) -> None:
-        """Those of this mask stay as they are. The others, whose count divides `size`, get their updates."""
-        if (retired == self.retired).all():
-            return
-        before = [(self.settings(member), self.rows(member)) for member in range(self.size)]
-        totals = self.totals[:, np.argsort(self.order)]
-        first = self.cohorts[0]
-        self._arrange(retired)
-        self.totals.copy_(totals[:, self.order])
-        self.cohorts = []
-        for group in self.groups:
-            cohort = type(first)(self.spec, [before[i][0] for i in group], self.rng).to(self.rng.device)
-            for row, member in enumerate(group):
-                cohort.set_rows(row, before[member][1])
-            cohort.follow(first.scales)
-            self.cohorts.append(cohort)
-        self._refresh()
-        self._forget_recordings()
-
-    def _learning(self) -> list[tuple[Learner, slice]]:
-        """The cohorts that have not retired, each with its place in `order`."""
-        pairs = zip(self.cohorts, self.spans, strict=True)
-        return [(cohort, span) for cohort, span in pairs if span.start < self.active]
 
     def _forget_recordings(self) -> None:
         self._graph = Captured(self.rng.generator) if self._captures else None
@@ -176,7 +141,7 @@ class Population:
 
     def n_step(self, member: int) -> int | None:
         """None if it has the replay's."""
-        return self._n_step_of[member]
+        return self.n_steps[self.order.index(member)]
 
     def values(self, member: int, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The member's settings, with its own `n_step`."""
@@ -187,7 +152,7 @@ class Population:
         """Raises ValueError, and changes nothing, if a key cannot change or a value is out of range."""
         settings = self.variety.changed(self.settings(member), values)
         if N_STEP in values:
-            self._n_step_of[member] = values[N_STEP] and int(values[N_STEP])
+            self.n_steps[self.order.index(member)] = values[N_STEP] and int(values[N_STEP])
         self.retune(member, settings)
 
     @stock_defaults()
@@ -207,13 +172,8 @@ class Population:
 
     def _refresh(self) -> None:
         objectives = [self.settings(member).objective for member in self.order]
-        self.n_steps[:] = [self._n_step_of[self.order[slot % self.active]] for slot in range(self.size)]
-        self._refresh_gamma()
+        self.gamma.copy_(torch.cat([cohort.gamma for cohort in self.cohorts]))
         self.peers.comparable.copy_(self.gamma.new_tensor([[a == b for a in objectives] for b in objectives]))
-
-    def _refresh_gamma(self) -> None:
-        for cohort, span in self._learning():
-            self.gamma.view(-1, self.active)[:, span] = cohort.gamma
 
     # What changes with the step.
 
@@ -223,9 +183,9 @@ class Population:
             self.peers.set_teachers_weight(1 if self.teachers.only else value_at(self.teachers.weight, step))
 
     def follow(self, scales: Scales) -> None:
-        for cohort in self.cohorts:
+        for cohort, span in zip(self.cohorts, self.spans, strict=True):
             cohort.follow(scales)
-        self._refresh_gamma()
+            self.gamma[span] = cohort.gamma
 
     def set_pull(self, weights: np.ndarray) -> None:
         """[policy or Q, i, j]: how strongly member i pulls member j."""
@@ -260,22 +220,15 @@ class Population:
 
     def rescale(self, mean: np.ndarray, scale: np.ndarray) -> None:
         """Members that only imitate keep their teacher's scaling."""
-        for cohort, _ in () if self.teachers.only else self._learning():
+        for cohort in () if self.teachers.only else self.cohorts:
             cohort.acting.scaling.assign(mean, scale)
 
     def update(self, batch: Any) -> Tensor | None:
-        """Moves a member once for each minibatch that it has. Returns `Update.errors`."""
+        """Moves every member once, each on its own minibatch. Returns `Update.errors`."""
         if self._recorded_with != self.peers.active:
             self._forget_recordings()
         if self.pacing:
             return self._paced_update(batch, self.pacing)
-        if self.active == self.size:
-            return self._round(batch)
-        for start in range(0, self.size, self.active):
-            self._round(batch.map(itemgetter(slice(start, start + self.active))))
-        return None
-
-    def _round(self, batch: Any) -> Tensor | None:
         if self._graph is None:
             return self.extra_update(batch, policy_only=False)
         self.summed += 1
@@ -295,7 +248,7 @@ class Population:
             self.totals += metrics
             return errors
         parts = []
-        for cohort, span in self._learning():
+        for cohort, span in zip(self.cohorts, self.spans, strict=True):
             metrics, errors = self._step(
                 cohort, batch.map(itemgetter(span)), peers and peers.of(span), policy_only
             )
@@ -370,7 +323,6 @@ class Population:
         means = self.totals.mean(-1).cpu().numpy()[:, np.argsort(self.order)] / self.summed
         if self.pacing:
             means = means * self.summed / (self.summed - self.pacing.read_skipped()).clip(min=1)
-        means[:, self.retired] = np.nan
         self.totals.zero_()
         self.summed = self._finite_at = 0
         return dict(zip(self.metric_names, means, strict=True))
@@ -386,10 +338,9 @@ class Population:
         ]
         totals = dict(zip(self.metric_names, self.totals.cpu().numpy().copy(), strict=True))
         state = {"members": members, "noise": self.rng.state_dict(), "totals": totals, "summed": self.summed}
-        return state | {"pacing": self.pacing and self.pacing.state_dict(), "retired": self.retired.copy()}
+        return state | {"pacing": self.pacing and self.pacing.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.set_retired(np.array(state.get("retired", self.retired)))
         for member, saved in enumerate(state["members"]):
             cohort, row = self.place(member)
             cohort.set_rows(row, saved["tensors"])
@@ -397,7 +348,7 @@ class Population:
             tuned = restored(saved["settings"]).model_dump(
                 include={*settings.marked(Mark.TUNABLE), *self.variety.changing}
             )
-            self._n_step_of[member] = saved.get(N_STEP)
+            self.n_steps[self.order.index(member)] = saved.get(N_STEP)
             self.retune(member, settings.model_copy(update=tuned))
         if self.pacing and state.get("pacing"):
             self.pacing.load_state_dict(state["pacing"])

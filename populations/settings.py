@@ -162,7 +162,6 @@ class PopulationSettings(Section):
     size: int | None = Field(default=None, ge=1, le=4096)
     members: list[Member] | None = None
     search: dict[str, Range] = {}
-    halve_at: list[int] = []
     score: ScoreSettings = ScoreSettings()
     selection: SelectionSettings = SelectionSettings()
     transfer: TransferSettings = TransferSettings()
@@ -179,11 +178,6 @@ class PopulationSettings(Section):
         if unknown := [key for key in search if key not in Member.model_fields]:
             raise ValueError(f"population.search: {not_by_member(str(unknown[0]))}")
         return {key: value for key, value in search.items() if value is not None}
-
-    @field_validator("halve_at", mode="before")
-    @classmethod
-    def _listed(cls, steps: Any) -> Any:
-        return steps if isinstance(steps, list | tuple) else [] if steps is None else [steps]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -19,7 +19,6 @@ _KEPT = (
     "replay.start",
     "replay.prioritized",
     "population.count",
-    "population.halve_at",
     "teachers.only",
     "teachers.replay",
 )

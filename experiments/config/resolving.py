@@ -234,8 +234,6 @@ def _check_actors(config: Config) -> None:
     variety = config.population.variety(config.learner, config.replay.n_step, config.seed)
     if config.learner.lstm and config.population.count > 1:
         raise ValueError("actors: recurrent members must follow whole episodes; give actors=0, or one member")
-    if config.population.halve_at:
-        raise ValueError("actors: they cannot follow population.halve_at; leave that out, or give actors=0")
     if keys := sorted(variety.varied.intersection(EXPLORATION) | {"observation_clip"} & {*variety.changing}):
         raise ValueError(
             f"actors: they cannot give members their own {keys[0]}; leave that out, or give actors=0"

@@ -40,8 +40,7 @@ def add_population(page: Page, record: Record, size: int) -> None:
     page.figure(
         "population",
         render(figure),
-        "A star is a teacher, and the dots on its line are its students; a cross is a member that diverged, "
-        "and a square one that retired. "
+        "A star is a teacher, and the dots on its line are its students; a cross is a member that diverged. "
         "Diversity is the mean KL divergence between the members' policies on replayed states, taken at each "
         "evaluation and before and after each transfer.",
     )
@@ -97,8 +96,6 @@ def _draw_teaching(axes: Axes, lessons: list[Event], events: list[Event], size: 
         axes.plot(steps, [teacher] * len(own), "*", color=colour, markersize=10 * scale)
     if diverged := [(x["step"], x["member"]) for x in events if x["event"] == "diverged"]:
         axes.plot(*np.array(diverged).T, "X", color=INK, markersize=6)
-    if retired := [(x["step"], one) for x in events if x["event"] == "retired" for one in x["members"]]:
-        axes.plot(*np.array(retired).T, "s", color=INK, markersize=4)
     axes.set_ylim(-0.5, size - 0.5)
     axes.yaxis.set_major_locator(MaxNLocator(8, integer=True))
 

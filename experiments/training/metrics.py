@@ -133,7 +133,7 @@ def learner_columns(controller: Controller) -> Row:
         for key in population.variety.changing:
             values = [population.values(member)[key] for member in range(population.size)]
             if all(isinstance(value, int | float) for value in values):
-                columns[f"setting/{key}"] = np.where(population.retired, np.nan, values)
+                columns[f"setting/{key}"] = np.array(values, float)
         for name, values in columns.items():
             row |= {f"member/{i}/{name}": x for i, x in enumerate(values.tolist()) if np.isfinite(x)}
     return row
@@ -162,6 +162,6 @@ def member_rows(controller: Controller) -> list[MemberRow]:
         teacher = int(controller.last_teacher[member])
         label = f"{settings.hidden}x{settings.depth} lr {settings.lr:.3g}"
         if not controller.healthy[member]:
-            label += " (retired)" if controller.population.retired[member] else " (diverged)"
+            label += " (diverged)"
         rows.append(MemberRow(label, float(score), float(shares[member]), None if teacher < 0 else teacher))
     return rows

@@ -6,7 +6,6 @@ duties, and resumed, does them then, and goes on exactly as if it had never stop
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -207,7 +206,7 @@ class Runner:
         population = self.state.population
         members = snapshot["training"]["population"]["members"]
         broken = [population.broken_agent(index, member["tensors"]) for index, member in enumerate(members)]
-        if None not in compress(broken, ~population.retired):
+        if None not in broken:
             agent = population.spec.agents[broken[snapshot["policies"]["leader"]] or 0].name
             raise RunError(
                 f"the weights stopped being finite for agent {agent} by step {self.loop.steps}; "
