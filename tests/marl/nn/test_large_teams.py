@@ -97,7 +97,8 @@ def test_attention_keeps_to_the_neighbours_that_a_plain_search_finds(changes, mo
     assert_close(found, (q, squares))
     assert_close(critic.attention(*inputs.critic), weights)
     losses = [sum(x.square().sum() for x in both) for both in (found, (q, squares))]
-    assert_close(*(torch.autograd.grad(loss, list(critic.parameters())) for loss in losses))
+    gradients = [torch.autograd.grad(loss, list(critic.parameters())) for loss in losses]
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)  # long sums, whose order depends on the processor
 
 
 @pytest.mark.parametrize("changes", [NEAREST, SAMPLE], ids=["nearest", "sample"])
