@@ -13,6 +13,9 @@ from ..marl.settings import Section
 CEILINGS = {"tau": 1.0, "entropy_share": 0.99, "entropy_target": 0.68}
 # A factor or a logarithm is of the distance of these from 1, which is the inverse of a horizon.
 DISCOUNTS = ("gamma", "gae_lambda")
+# A new draw may only raise these. A copy of the best member that has all but stopped learning keeps that
+# score, so on a plateau it outranks those that still learn, and its rate would spread to everybody.
+RATES = ("lr", "critic_lr")
 
 
 class Sparse(Section):
@@ -96,10 +99,12 @@ def perturbed(
         own_factor = factor ** int(rng.choice([-1, 1]))
         if key not in search:
             changed[key] = min(_scaled(key, value, own_factor), CEILINGS.get(key, math.inf))
-        elif rng.random() < redraw:
-            changed[key] = search[key].at(key, rng.random(), isinstance(value, int))
-        else:
-            changed[key] = search[key].moved(key, value, own_factor)
+            continue
+        changed[key] = search[key].moved(key, value, own_factor)
+        if rng.random() < redraw:
+            drawn = search[key].at(key, rng.random(), isinstance(value, int))
+            if key not in RATES or drawn > value:
+                changed[key] = drawn
     return changed
 
 

@@ -190,19 +190,17 @@ on_policy, learner.lstm:
   population.transfer.method: copy
 # At first a member that does nothing outscores one that is learning to move, and would replace it.
 search, off_policy, not population.transfer.every:
-  population.transfer.delay: 3
-search, off_policy, team, not population.transfer.every:
   population.transfer.delay: 1
+search, off_policy, compiled, not population.transfer.every:  # an interval has only 50 updates
+  population.transfer.delay: 3
 search:
   population:
     score: {source: evaluation}
-    transfer: {method: copy_or_distill, every: 2000, perturb_factor: 1.5}
+    transfer: {method: copy_or_distill, every: 2000, share: 0.5, perturb_factor: 1.5, redraw: 0.25}
 search, not population.transfer.method=extra_updates, not population.transfer.method=reset:
   population.transfer: {students: worst, evaluate_first: true}
-search, team:
+search, team or compiled:
   population.transfer.every: 5000
-search, compiled:
-  population.transfer.every: 20_000
 
 # Games. An evaluation of a contest is ten times its episodes in matches.
 

@@ -81,6 +81,16 @@ def test_perturbing_again_and_again_stays_in_the_ranges_and_keeps_whole_numbers_
         assert type(values["n_step"]) is type(values["batch_size"]) is int
 
 
+def test_a_new_draw_may_raise_a_rate_to_any_height_but_never_lowers_it_by_more_than_the_factor():
+    search = {key: Range(log=[1e-5, 1e-1]) for key in ("lr", "critic_lr", "tau")}
+    rng = np.random.default_rng(0)
+    draws = [perturbed(dict.fromkeys(search, 1e-3), search, 2, 1, rng) for _ in range(200)]
+    for key in search:
+        values = [draw[key] for draw in draws]
+        assert max(values) > 5e-2
+        assert min(values) < 2e-5 if key == "tau" else min(values) == 5e-4
+
+
 @pytest.mark.parametrize(
     ("key", "value", "search", "wanted"),
     [
@@ -213,13 +223,13 @@ def test_a_search_that_cannot_work_is_refused_with_the_reason(words, message):
 def test_a_searched_key_without_effect_and_a_run_too_short_to_tune_are_pointed_out(caplog):
     words = [
         "env=CartPole-v1",
-        "steps=9000",
+        "steps=5000",
         "population.size=2",
         "population.search.entropy_target={uniform: [-2, 0]}",
     ]
     resolve(make_config(None, parse_overrides(words)))
     assert "population.search.entropy_target has no effect without an agent with Box actions" in caplog.text
-    assert "ends before the first transfer at step 9000" in caplog.text
+    assert "ends before the first transfer at step 5000" in caplog.text
 
 
 SEARCH = {
@@ -239,17 +249,16 @@ def test_a_search_replaces_the_worst_resumes_to_the_same_bits_and_leaves_the_win
     assert_same(resume(parts.dir, steps=240, quiet=True).dir, whole.dir)
 
     transfers = events(whole.dir, "transfer")
-    assert [event["step"] for event in transfers] == [80, 120, 160, 200]
+    assert sorted(event["step"] for event in transfers for _ in event["students"]) == sorted(
+        2 * [80, 120, 160, 200]
+    )
     assert len({score for event in transfers for score in event["scores"]}) == 4 * 4
     for event in transfers:
-        assert (event["teacher"], event["students"]) == (
-            np.argmax(event["scores"]),
-            [np.argmin(event["scores"])],
-        )
-        assert (
-            metrics(whole.dir)[event["step"] // 20][f"member/{event['students'][0]}/setting/lr"]
-            == (event["settings"][0]["lr"])
-        )
+        ranked = np.argsort(event["scores"])
+        assert event["teacher"] in ranked[2:] and set(event["students"]) <= set(ranked[:2])
+        row = metrics(whole.dir)[event["step"] // 20]
+        for student, settings in zip(event["students"], event["settings"], strict=True):
+            assert row[f"member/{student}/setting/lr"] == settings["lr"]
     assert 0.1 * 4 * 200 < whole.updates < 0.25 * 4 * 200
 
     winner = yaml.safe_load((whole.dir / "winner.yaml").read_text())
