@@ -9,6 +9,8 @@ import argparse
 import json
 import multiprocessing
 import sys
+from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -32,11 +34,19 @@ from covey.populations.members import N_STEP, is_whole
 from covey.populations.search import Range
 
 POPULATION, SEPARATE, TPE = METHODS = "population", "separate runs", "TPE with pruning"
+COSTS = {
+    "runs": "Runs",
+    "cpu_seconds": "CPU seconds",
+    "steps": "Steps, with evaluation",
+    "updates": "Updates",
+}
 # A trial can be pruned at each of this many evaluations but the first.
 LOOKS = 8
 # Optuna's defaults of 10 and 5 would leave it a random search without pruning, on a budget of so few trials.
 RANDOM_TRIALS = 3
 UNPRUNED_TRIALS = 1
+# The separate runs get twice the population's CPU time, and a margin so that noise does not leave them less.
+SEPARATE_BUDGET = 2.05
 
 
 @dataclass
@@ -47,6 +57,7 @@ class Outcome:
     score: float  # of a run, its last evaluation; of a method, its winner's last weights on fresh episodes
     cpu_seconds: float
     steps: int
+    updates: int
     runs: int = 1
     whole: bool = True  # neither pruned nor diverged
 
@@ -72,11 +83,12 @@ class Pruner:
 
 def outcome_of(folder: Path, steps: int) -> Outcome:
     """The final episodes of a run's own result play no part in any method, and are not counted."""
-    rows = read_rows(folder / "metrics.jsonl") or [{"step": 0, "eval_steps": 0, "cpu_seconds": 0.0}]
-    last = rows[-1]
+    rows = read_rows(folder / "metrics.jsonl")
+    last = rows[-1] if rows else defaultdict(int)
     whole = (folder / "result.json").is_file() and last["step"] >= steps
     score = last.get("eval/return", -np.inf)
-    return Outcome(str(folder), score, last["cpu_seconds"], last["step"] + last["eval_steps"], whole=whole)
+    spent = last["cpu_seconds"], last["step"] + last["eval_steps"], last["updates"]
+    return Outcome(str(folder), score, *spent, whole=whole)
 
 
 def one_learner(
@@ -99,12 +111,32 @@ def one_learner(
     return outcome_of(folder, settings["steps"])
 
 
-def separate_runs(config: Config, settings: Settings, folder: Path) -> list[Outcome]:
-    """One for each of the settings that the population starts with, evaluated only at its end."""
-    return [
-        one_learner(settings, start.model_dump(), folder / str(i), config.steps, [])
-        for i, start in enumerate(config.population.starts(config.seed))
-    ]
+def paced(settings: Settings, member_pace: float | None, factor: float) -> Settings:
+    """With `factor` times a member's updates. On-policy members have no such pace."""
+    return (
+        merge(settings, {"learner": {"updates_per_step": factor * member_pace}}) if member_pace else settings
+    )
+
+
+def separate_runs(
+    config: Config, settings_at: Callable[[float], Settings], folder: Path, budget: float, fixed: float | None
+) -> tuple[list[Outcome], float]:
+    """One for each of the settings that the population starts with, evaluated only at its end.
+
+    Unless their factor of updates is `fixed`, it is corrected after each run so that together they spend
+    `budget` CPU seconds, and never falls under 1. Its mean is returned too.
+    """
+    starts = config.population.starts(config.seed)
+    runs: list[Outcome] = []
+    factors = []
+    factor = fixed or SEPARATE_BUDGET
+    for i, start in enumerate(starts):
+        if not fixed and runs and runs[-1].whole:
+            affordable = (budget - sum(run.cpu_seconds for run in runs)) / (len(starts) - i)
+            factor = max(1, factor * affordable / runs[-1].cpu_seconds)
+        runs.append(one_learner(settings_at(factor), start.model_dump(), folder / str(i), config.steps, []))
+        factors.append(factor)
+    return runs, float(np.mean(factors))
 
 
 def tpe_trials(config: Config, settings: Settings, folder: Path, budget: float) -> list[Outcome]:
@@ -144,28 +176,27 @@ def judged(runs: list[Outcome], episodes: int) -> Outcome:
     """The episodes are those of `covey eval`, which no method has seen."""
     winner = max(runs, key=lambda run: (run.whole, run.score))
     score = score_run(winner.folder, "latest", None, episodes, 0, {})["return_mean"]
-    cpu_seconds = sum(run.cpu_seconds for run in runs)
-    return replace(
-        winner, score=score, cpu_seconds=cpu_seconds, steps=sum(run.steps for run in runs), runs=len(runs)
-    )
+    spent = {cost: sum(getattr(run, cost) for run in runs) for cost in COSTS}
+    return replace(winner, score=score, **spent)
 
 
-def compare(study: Study, updates: float, entry: Entry) -> dict[str, Outcome]:
+def compare(study: Study, updates: float | None, entry: Entry) -> dict[str, Outcome]:
     """On one task and seed. All runs have that seed, so the same episodes choose among them."""
     folder = study.out / entry.folder
     settings = study.settings(entry.cell) | {"seed": entry.seed}
     config = validate(Config, settings)
     settings["steps"] = config.steps
-    if pace := read_settings(folder / "config.yaml")["learner"].get("updates_per_step"):
-        settings = merge(settings, {"learner": {"updates_per_step": updates * pace}})
+    pace = read_settings(folder / "config.yaml")["learner"].get("updates_per_step")
+    settings_at = partial(paced, settings, pace)
     episodes = json.loads((folder / "result.json").read_text())["episodes"]
     population = outcome_of(folder, config.steps)
     others = study.out / "baselines" / entry.folder
-    runs = {
-        POPULATION: [population],
-        SEPARATE: separate_runs(config, settings, others / "separate"),
-        TPE: tpe_trials(config, settings, others / "tpe", population.cpu_seconds),
-    }
+    budget = population.cpu_seconds
+    separate, factor = separate_runs(
+        config, settings_at, others / "separate", SEPARATE_BUDGET * budget, updates
+    )
+    trials = tpe_trials(config, settings_at(factor), others / "tpe", budget)
+    runs = {POPULATION: [population], SEPARATE: separate, TPE: trials}
     outcomes = {method: judged(own, episodes) for method, own in runs.items()}
     scores = ", ".join(f"{method} {outcome.score:,.1f}" for method, outcome in outcomes.items())
     print(f"{entry.task}, seed {entry.seed}: {scores}", file=sys.stderr, flush=True)
@@ -174,22 +205,16 @@ def compare(study: Study, updates: float, entry: Entry) -> dict[str, Outcome]:
 
 def tables(tasks: dict[str, list[dict[str, Outcome]]]) -> str:
     """By task, and over all of them, where 0 and 1 are a task's lowest and highest score of any method."""
-    lines = [
-        "| Task | Method | IQM | By seed | Runs | CPU seconds | Steps, with evaluation |",
-        "|---" * 7 + "|",
-    ]
+    lines = [f"| Task | Method | IQM | By seed | {' | '.join(COSTS.values())} |", "|---" * 8 + "|"]
     normalised: dict[str, list[np.ndarray]] = {method: [] for method in METHODS}
     for task, seeds in tasks.items():
         scores = np.array([[seed[method].score for seed in seeds] for method in METHODS])
         for method, own in zip(METHODS, scores, strict=True):
             normalised[method].append((own - scores.min()) / (np.ptp(scores) or 1))
-            runs, cpu, steps = np.mean(
-                [(x.runs, x.cpu_seconds, x.steps) for x in (s[method] for s in seeds)], 0
-            )
+            runs, *costs = (np.mean([getattr(seed[method], cost) for seed in seeds]) for cost in COSTS)
             each = ", ".join(f"{score:,.0f}" for score in own)
-            lines.append(
-                f"| {task} | {method} | {iqm([own]):,.0f} | {each} | {runs:.3g} | {cpu:,.0f} | {steps:,.0f} |"
-            )
+            spent = " | ".join(f"{cost:,.0f}" for cost in costs)
+            lines.append(f"| {task} | {method} | {iqm([own]):,.0f} | {each} | {runs:.3g} | {spent} |")
     lines += [
         "",
         "| Method | Normalised IQM | The population's CPU time, as a share of its |",
@@ -211,7 +236,10 @@ def main(words: list[str]) -> None:
         "--study", default="tuning", help="another study with one variant, which has a search"
     )
     parser.add_argument(
-        "--updates", type=float, default=2.25, help="an off-policy run's updates, as a multiple of a member's"
+        "--updates",
+        type=float,
+        help="an off-policy run's updates, as a multiple of a member's; by default as many as give the "
+        "separate runs twice the population's CPU time",
     )
     arguments = parser.parse_intermixed_args(words)
     study = study_as_typed(arguments.study, arguments.settings)

@@ -2,7 +2,7 @@
 # `python benchmarks/tuning.py` runs this, and then sets it against separate runs and Optuna's TPE.
 base:
   steps: 40_000
-  learner: {hidden: 64, twin_critics: false}
+  learner: {hidden: 64}
   eval: {keep: last}
   population:
     size: 8
@@ -15,9 +15,9 @@ tasks:
     env: HalfCheetah-v5
     algo: sac
     num_envs: 2
-    learner: {batch_size: 128, updates_per_step: 0.4}
+    learner: {batch_size: 128, updates_per_step: 0.8, entropy_target: -0.5}
     replay: {start: 2000}
-    eval: {every: 20_000, episodes: 3, final_episodes: 10}
+    eval: {every: 40_000, episodes: 3, final_episodes: 10}
   Hopper:
     <<: *mujoco
     env: Hopper-v5
@@ -25,8 +25,7 @@ tasks:
     env: rover_tower
     algo: maac
     steps: 160_000
-    learner: {updates_per_step: 0.0067}
     eval: {every: 40_000}
 variants:
   population:
-seeds: 5
+seeds: [2, 3, 4, 5, 6]  # lower ones were seen while the defaults of a search were chosen
