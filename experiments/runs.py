@@ -17,6 +17,7 @@ from ..marl.rng import derive_seed
 from ..marl.user_parts import CodeError, UserParts
 from .cluster.training import ActorRunner, with_actors
 from .config.functions import Factory, anchored, name_callbacks, name_functions, name_scripts
+from .config.length import warn_if_rates_run_out
 from .config.own_parts import name_objects, named_parts, parts_of
 from .config.reading import expand, merge, write_settings
 from .config.resolving import check_workers, open_envs, resolve, resolve_device
@@ -178,6 +179,8 @@ def resume(
             if config.report and not (folder.path / REPORT).exists():  # killed while it was being written
                 write_report(folder.absolute)
             return Result(dir=folder.path, **result)
+        if config.steps > stored.steps:
+            warn_if_rates_run_out(config)
         config = resolve_device(config)
         if int(config.workers) < int(stored.workers):
             check_workers(config, factory)

@@ -3,5 +3,5 @@
 1. Text to a mapping: `reading.py`, with `document.py` and `words.py`.
 2. The mapping to the typed, frozen `Config` of `schema.py`: `validation.py`, with `spelling.py`.
 3. That, against the environment, to a `Config` with every value filled in: `resolving.py`, with
-   `defaults.yaml` and `memory.py`.
+   `defaults.yaml`, `memory.py` and `length.py`.
 """

@@ -33,6 +33,7 @@ from .games import (
     with_side_learners,
     with_sides,
 )
+from .length import warn_of_length
 from .memory import check_memory
 from .own_parts import with_own_parts
 from .schema import Config
@@ -120,8 +121,7 @@ def resolve(given: Config, factory: Factory | None = None) -> Config:
     )
     config = _isolated(config, trial.clash, one.batched)
     config = config.changed({"workers": _workers(config, factory, one)})
-    _warn_if_nothing_is_learned(config)
-    _warn_if_nothing_is_tuned(config)
+    warn_of_length(config)
     return resolve_device(config)
 
 
@@ -249,24 +249,3 @@ def _workers(config: Config, factory: Factory | None, one: VecEnv) -> int:
         return 0
     with open_envs(config, factory, config.num_envs, config.seed) as envs:
         return suggest_workers(envs)
-
-
-def _warn_if_nothing_is_tuned(config: Config) -> None:
-    population = config.population
-    first = config.replay.start + population.transfer.first_wait
-    if population.search and population.transfer.has_teacher and config.steps <= first:
-        log.warning(
-            f"population.search: steps={config.steps} ends before the first transfer at step {first}, "
-            "so members keep their draws; give more steps, or a smaller population.transfer.every"
-        )
-
-
-def _warn_if_nothing_is_learned(config: Config) -> None:
-    rollout = 0
-    if isinstance(config.learner, OnPolicySettings) and not config.teachers.only:
-        rollout = config.learner.rollout * config.num_envs
-    if config.steps < config.replay.start + max(1, rollout):
-        log.warning(
-            f"nothing will be learned: steps={config.steps} ends within replay.start={config.replay.start}"
-            + (f" and the first rollout of {rollout}" if rollout else "")
-        )

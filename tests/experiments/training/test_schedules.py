@@ -57,6 +57,19 @@ def test_it_resumes_exactly(settings, tmp_path):
     assert_same(tmp_path / "parts", run(settings, tmp_path / "whole", learner=DECAY).dir)
 
 
+@pytest.mark.parametrize(
+    ("scale", "spent"), [("linear:4,1.6,0.02", True), ("linear:4,1,0.5", False), ("linear:6,1,0", False)]
+)
+def test_a_run_that_outlasts_its_rates_is_pointed_out_new_or_extended(scale, spent, tmp_path, caplog):
+    short = run(SOLO, tmp_path / "short", learner={"lr_scale": scale}, steps=4)
+    assert "lr_scale" not in caplog.text
+    resume(short.dir, steps=8, quiet=True)
+    assert ("give linear:8,1.6,0.02" in caplog.text) == spent
+    caplog.clear()
+    run(SOLO, tmp_path / "long", learner={"lr_scale": scale}, steps=8)
+    assert ("lr_scale" in caplog.text) == spent
+
+
 @pytest.mark.parametrize("key", ["lr_scale", "horizon_scale"])
 @pytest.mark.parametrize("scale", [-1, "linear:100,1,-1", "cosine", float("nan")])
 def test_a_bad_scale_is_refused(key, scale, tmp_path):
