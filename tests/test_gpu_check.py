@@ -1,11 +1,10 @@
 """`make gpu-check`, with the CPU as its device."""
 
-import importlib.util
 import logging
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from benchmark_scripts import load_benchmark
 from processes import Python
 
 from covey.marl.kernels.calling import mode
@@ -15,9 +14,7 @@ from covey.populations.population import Population
 
 @pytest.fixture
 def gpu_check(monkeypatch):
-    file = Path(__file__).parents[1] / "benchmarks" / "gpu_check.py"
-    module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location("check", file))
-    spec.loader.exec_module(module)
+    module = load_benchmark("gpu_check")
     monkeypatch.setattr(module, "subprocess", SimpleNamespace(Popen=Python))
     module.FAMILIES["r2d2"] |= {"learner": {"hidden": 8, "batch_size": 2, "sequence": 4, "burn_in": 2}}
     return module

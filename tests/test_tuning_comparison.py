@@ -1,9 +1,9 @@
 """The budgets of `benchmarks/tuning.py`."""
 
-import importlib.util
 from pathlib import Path
 
 import pytest
+from benchmark_scripts import load_benchmark
 
 from covey.experiments.config.schema import Config
 
@@ -14,9 +14,7 @@ POPULATION = {"size": 8, "search": {"lr": {"log": [1e-5, 1e-2]}}}
 def separate_runs(monkeypatch):
     """With runs that cost `overhead` seconds, and 10 for each multiple of a member's updates."""
     pytest.importorskip("optuna")
-    file = Path(__file__).parents[1] / "benchmarks" / "tuning.py"
-    module = importlib.util.module_from_spec(spec := importlib.util.spec_from_file_location("tuning", file))
-    spec.loader.exec_module(module)
+    module = load_benchmark("tuning")
 
     def run(budget, overhead, fixed=None, diverging=None):
         def one_learner(factor, values, folder, every, callbacks):
